@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-slow lint benchmark time-to-score
+
+demo: $(VENV)/.core
+	$(BIN)/trimtab train sprint HalfCheetah-v5 --steps 150k --out runs/demo --overwrite
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n 2
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -q -m slow
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+benchmark: $(VENV)/.benchmark
+	$(BIN)/python -m benchmarks.speed
+
+time-to-score: $(VENV)/.benchmark
+	$(BIN)/python -m benchmarks.time_to_score
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,66 @@
+"""Actor-critic reinforcement learning, fast: train, resume, evaluate and export."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if _TYPE_CHECKING:
+    from trimtab.agents.policy import Policy
+    from trimtab.config.off_policy import OffPolicyConfig
+    from trimtab.config.presets import preset
+    from trimtab.errors import DivergedError, EnvError, StorageError, TrimtabError, UsageError
+    from trimtab.evaluation import evaluate
+    from trimtab.loading import load
+    from trimtab.networks.interface import Inputs, Network
+    from trimtab.outputs.onnx import export
+    from trimtab.training.api import resume, train
+    from trimtab.training.results import Event, Run
+    from trimtab.types import Evaluation
+
+__all__ = [
+    "DivergedError",
+    "EnvError",
+    "Evaluation",
+    "Event",
+    "Inputs",
+    "Network",
+    "OffPolicyConfig",
+    "Policy",
+    "Run",
+    "StorageError",
+    "TrimtabError",
+    "UsageError",
+    "evaluate",
+    "export",
+    "load",
+    "preset",
+    "resume",
+    "train",
+]
+
+# Imported on first use, so that `--help` and environment workers never start JAX.
+_HOMES = {
+    "agents.policy": ("Policy",),
+    "config.off_policy": ("OffPolicyConfig",),
+    "config.presets": ("preset",),
+    "errors": ("DivergedError", "EnvError", "StorageError", "TrimtabError", "UsageError"),
+    "evaluation": ("evaluate",),
+    "outputs.onnx": ("export",),
+    "loading": ("load",),
+    "networks.interface": ("Inputs", "Network"),
+    "training.api": ("resume", "train"),
+    "training.results": ("Event", "Run"),
+    "types": ("Evaluation",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(_import_module(f"trimtab.{module}"), name)
+    raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

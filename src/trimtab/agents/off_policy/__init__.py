@@ -1,0 +1,1 @@
+"""DPG, DDPG, TD3, SVG(0) and SAC as one algorithm with switches."""

@@ -1,0 +1,118 @@
+"""Acting, storing and updating as separate pure functions, for a loop to fuse or overlap."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trimtab import backend, distributions, normalization, replay
+from trimtab.agents.model import Model, Net, Normalizer, Weights
+from trimtab.agents.off_policy import learner
+from trimtab.networks import features
+from trimtab.seeding import Stream
+from trimtab.types import Array, Observations, Transitions
+
+
+class AgentState(NamedTuple):
+    learner: learner.State
+    running_returns: Array  # [E], for the reward scale.
+
+
+class Actor(NamedTuple):
+    """The part of the weights that acting needs."""
+
+    net: Net
+    normalizer: Normalizer
+
+
+class Explorer(NamedTuple):
+    seed: Array
+    calls: Array
+    noise: Array  # [E, A], the Ornstein–Uhlenbeck process.
+
+
+class Agent:
+    """Binds the functions to a model. It holds no arrays."""
+
+    def __init__(self, model: Model):
+        self.model, self.config, self.spaces = model, model.config, model.spaces
+        self._rate = Fraction(self.config.updates_per_step).limit_denominator(10**6)
+
+    def init(self, seed: Array, weights: Weights | None = None) -> tuple[AgentState, Explorer]:
+        state = learner.init(self.model, seed, weights)
+        noise = jnp.zeros((self.config.num_envs, self.spaces.action.size), jnp.float32)
+        return AgentState(state, noise[:, 0]), Explorer(state.seed, jnp.int32(0), noise)
+
+    def actor(self, state: AgentState) -> Actor:
+        return Actor(state.learner.weights.actors[0], state.learner.weights.normalizer)
+
+    def act(
+        self,
+        actor: Actor,
+        explorer: Explorer,
+        observations: Observations,
+        first: Array,
+        random: Array,
+    ) -> tuple[Explorer, Array]:
+        """Exploring actions [E, A]. `first` [E] marks episodes' first steps; `random` the warm-up."""
+        config, noise = self.config, explorer.noise
+        noise_key, uniform_key = jax.random.split(
+            backend.key(explorer.seed, Stream.ACTING, explorer.calls)
+        )
+        inputs = self.model.inputs(actor.normalizer, observations)
+        if config.exploration == "policy":
+            actions, _ = self.model.sample(actor.net, inputs, noise_key)
+        else:
+            theta = config.ou_theta if config.exploration == "ou" else 1.0  # 1 forgets at once.
+            drawn = jax.random.normal(noise_key, noise.shape, jnp.float32)
+            noise = jnp.where(first[:, None], 0.0, noise)
+            noise = distributions.ornstein_uhlenbeck(noise, drawn, theta, config.exploration_sigma)
+            actions = jnp.clip(self.model.mode(actor.net, inputs) + noise, -1, 1)
+        uniform = jax.random.uniform(uniform_key, noise.shape, jnp.float32, -1, 1)
+        return Explorer(explorer.seed, explorer.calls + 1, noise), jnp.where(
+            random, uniform, actions
+        )
+
+    def store(
+        self, state: AgentState, buffer: replay.Replay, new: Transitions
+    ) -> tuple[AgentState, replay.Replay]:
+        weights, running = state.learner.weights, state.running_returns
+        flat = features.flat_parts(self.spaces, new.observations)
+        normalizer = {
+            name: normalization.update_moments(moments, flat[name], new.valid.reshape(-1))
+            for name, moments in weights.normalizer.items()
+        }
+        scale = weights.return_scale
+        if self.config.normalize_rewards:
+            scale, running = normalization.update_return_scale(
+                scale, running, new.rewards, new.ended, new.valid, self.config.gamma
+            )
+        weights = weights._replace(normalizer=normalizer, return_scale=scale)
+        state = AgentState(state.learner._replace(weights=weights), running)
+        return state, replay.store(self.spaces, buffer, new)
+
+    def update(self, state: AgentState, buffer: replay.Replay, number: Array) -> AgentState:
+        config = self.config
+
+        def once(_: Array, state: learner.State) -> learner.State:
+            sample_key, key = jax.random.split(
+                backend.key(state.seed, Stream.UPDATES, state.updates)
+            )
+            batch = replay.sample(
+                self.spaces, buffer, sample_key, config.batch_size, config.n_step, config.gamma
+            )
+            return learner.update(self.model, state, batch, key)
+
+        return state._replace(learner=jax.lax.fori_loop(0, number, once, state.learner))
+
+    def cut_episodes(
+        self, state: AgentState, buffer: replay.Replay, cut: Array
+    ) -> tuple[AgentState, replay.Replay]:
+        running = jnp.where(cut, 0.0, state.running_returns)
+        return state._replace(running_returns=running), replay.cut_episodes(buffer, cut)
+
+    def updates_by(self, step: int) -> int:
+        """How many updates are due once this many steps are stored."""
+        return math.floor(max(0, step - self.config.learning_starts) * self._rate)

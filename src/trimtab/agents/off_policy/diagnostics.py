@@ -1,0 +1,69 @@
+"""Measurements of a learner. They draw from their own random stream and change nothing."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from trimtab import backend, distributions, replay
+from trimtab.agents.model import Model, Weights
+from trimtab.agents.off_policy.learner import State
+from trimtab.seeding import Stream
+from trimtab.types import Array, Observations
+
+STATES = 128
+NOISE_PAIRS = 4
+
+
+def smoothing_gap(q: Callable[[Array], Array], actions: Array, sigma: Array, noise: Array) -> Array:
+    """E Q(μ + σε) − Q(μ) ≈ ½ σ² tr ∇²Q, over actions [B, A] and noise [N, B, A].
+
+    Each ε is used with both signs, which cancels the slope. Actions are not clipped to their
+    bounds, since that would mix the slope back in.
+    """
+    moved = jax.lax.map(lambda noise: q(actions + sigma * noise), jnp.concatenate([noise, -noise]))
+    return moved.mean() - q(actions).mean()
+
+
+def measure(model: Model, state: State, buffer: replay.Replay) -> dict[str, Array]:
+    """The policy's σ and the smoothing gap, on states from replay."""
+    weights = state.weights
+    sample_key, noise_key = jax.random.split(
+        backend.key(state.seed, Stream.DIAGNOSTICS, state.updates)
+    )
+    batch = replay.sample(model.spaces, buffer, sample_key, STATES, 1, 1.0)
+    inputs = model.inputs(weights.normalizer, batch.observations)
+    actions = model.mode(weights.actors[0], inputs)
+    noise = jax.random.normal(noise_key, (NOISE_PAIRS, *actions.shape), jnp.float32)
+    gap = smoothing_gap(
+        lambda actions: model.q(weights.critics[0], inputs, actions),
+        actions,
+        model.config.smoothing_sigma,
+        noise,
+    )
+    measured = {"smoothing_gap": gap / model.reward_factor(weights)}
+    if model.gaussian:
+        _, log_sigma = distributions.gaussian_parameters(
+            model.apply("actor", weights.actors[0], inputs)[0]
+        )
+        measured["policy_sigma"] = jnp.exp(log_sigma).mean()
+    return measured
+
+
+def first_critic(
+    model: Model, weights: Weights, observations: Observations, actions: Array
+) -> Array:
+    """Q₁(s, a) [B] in the environment's reward units."""
+    inputs = model.inputs(weights.normalizer, observations)
+    return model.q(weights.critics[0], inputs, actions) / model.reward_factor(weights)
+
+
+def valued_policy(
+    model: Model, weights: Weights, observations: Observations, seed: Array
+) -> tuple[Array, Array]:
+    """Actions of the policy that the critic values, and their entropy bonus in reward units."""
+    inputs = model.inputs(weights.normalizer, observations)
+    actions, log_prob = model.sample(
+        weights.actors[0], inputs, backend.key(seed, Stream.DIAGNOSTICS)
+    )
+    return actions, -model.alpha(weights) * model.soft * log_prob / model.reward_factor(weights)

@@ -1,0 +1,228 @@
+"""The one update behind every off-policy agent. docs/algorithms.md gives its equations."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from trimtab import backend, distributions, losses
+from trimtab.agents.model import Model, Net, Weights, lowest
+from trimtab.networks.interface import Inputs, Role
+from trimtab.replay import Batch
+from trimtab.seeding import Stream
+from trimtab.types import Array
+
+Metrics = dict[str, Array]
+_ADAM = optax.scale_by_adam()
+
+
+class Targets(NamedTuple):
+    """The slow copies. A tuple is empty where the agent keeps none."""
+
+    actors: tuple[Net, ...]
+    critics: tuple[Net, ...]
+    values: tuple[Net, ...]
+
+
+class State(NamedTuple):
+    """Field names are array names in checkpoints."""
+
+    weights: Weights
+    targets: Targets
+    actor_adam: Any
+    critic_adam: Any
+    alpha_adam: Any
+    seed: Array
+    updates: Array
+    metrics: Metrics  # Moving averages over about a hundred updates.
+
+
+def init(model: Model, seed: Array, weights: Weights | None = None) -> State:
+    if weights is None:
+        weights = model.init(backend.key(seed, Stream.INITIALIZATION))
+    names = ["critic_loss", "q", "actor_loss"] + ["entropy"] * model.gaussian
+    names += ["alpha"] * (model.config.entropy != "none")
+    return State(
+        weights,
+        targets=_followed(model, weights),
+        actor_adam=_ADAM.init(_params(weights.actors)),
+        critic_adam=_ADAM.init(_params(weights.critics + weights.values)),
+        alpha_adam=_ADAM.init(weights.log_alpha),
+        seed=jnp.asarray(seed, jnp.uint32),
+        updates=jnp.int32(0),
+        metrics={name: jnp.float32(0) for name in names},
+    )
+
+
+def update(model: Model, state: State, batch: Batch, key: Array) -> State:
+    """One critic update and, on every `delay`-th, one of the actor, α and the slow copies."""
+    target_key, value_key, actor_key = jax.random.split(key, 3)
+    inputs = model.inputs(state.weights.normalizer, batch.observations)
+    targets = critic_targets(model, state, batch, target_key)
+    if model.config.value_network:
+        targets.append(
+            _soft_q(
+                model,
+                state.weights,
+                state.weights.actors[0],
+                state.weights.critics,
+                inputs,
+                value_key,
+            )
+        )
+    state = _update_critics(model, state, inputs._replace(action=batch.actions), targets)
+
+    def delayed(state: State) -> State:
+        return _update_targets(model, _update_actors(model, state, inputs, actor_key))
+
+    if model.config.delay == 1:
+        return delayed(state)
+    return jax.lax.cond(
+        state.updates % model.config.delay == 0, delayed, lambda state: state, state
+    )
+
+
+def critic_targets(model: Model, state: State, batch: Batch, key: Array) -> list[Array]:
+    """y [B] for each critic."""
+    config, weights, slow = model.config, state.weights, state.targets
+    inputs = model.inputs(weights.normalizer, batch.next_observations)
+    actors, critics = slow.actors or weights.actors, slow.critics or weights.critics
+    if config.value_network:
+        (value,) = slow.values or weights.values
+        next_values = [model.apply("value", value, inputs)[0][:, 0]] * config.critics
+    elif config.critic_target == "crossed":
+        next_values = [
+            _soft_q(model, weights, actors[i], (critics[1 - i],), inputs, key) for i in (0, 1)
+        ]
+    else:
+        next_values = [_soft_q(model, weights, actors[0], critics, inputs, key)] * config.critics
+    rewards = batch.rewards * model.reward_factor(weights)
+    return [losses.td_target(rewards, batch.discounts, values) for values in next_values]
+
+
+def _soft_q(
+    model: Model, weights: Weights, actor: Net, critics: tuple[Net, ...], inputs: Inputs, key: Array
+) -> Array:
+    """min Q(s, a) − α log π(a|s) at a ~ π(s), with whichever of its terms are switched on."""
+    config = model.config
+    policy_key, smoothing_key = jax.random.split(key)
+    actions, log_prob = model.sample(actor, inputs, policy_key)
+    if config.target_smoothing:
+        noise = jax.random.normal(smoothing_key, actions.shape, jnp.float32)
+        actions = distributions.smooth(
+            actions, noise, config.smoothing_sigma, config.smoothing_clip
+        )
+    # A Python loop: on a CPU, separate critics run faster than one `vmap` over them.
+    q = lowest([model.q(critic, inputs, actions) for critic in critics])
+    return losses.soft_value(q, log_prob, model.alpha(weights)) if model.soft else q
+
+
+def _update_critics(model: Model, state: State, inputs: Inputs, targets: list[Array]) -> State:
+    """The V network, if there is one, follows the critics in `targets` and shares their step."""
+    config, weights = model.config, state.weights
+    nets = weights.critics + weights.values
+
+    def loss(params: tuple[Any, ...]) -> tuple[Array, Any]:
+        errors, means, states = [], [], []
+        for i, (net, target) in enumerate(zip(nets, targets, strict=True)):
+            role: Role = "critic" if i < config.critics else "value"
+            given = inputs if role == "critic" else inputs._replace(action=None)
+            values, net_state = model.apply(role, Net(params[i], net.state), given, training=True)
+            errors.append(losses.critic_loss(values[:, 0], target))
+            means.append(values.mean())
+            states.append(net_state)
+        metrics = {
+            "critic_loss": sum(errors) / len(errors),
+            "q": means[0] / model.reward_factor(weights),
+        }
+        return sum(errors), (states, metrics)
+
+    params = _params(nets)
+    gradients, (states, metrics) = jax.grad(loss, has_aux=True)(params)
+    if config.critic_l2:
+        gradients = jax.tree.map(
+            lambda g, p: g + config.critic_l2 * p if p.ndim > 1 else g, gradients, params
+        )
+    params, adam = _descend(params, gradients, state.critic_adam, config.critic_lr)
+    nets = tuple(map(Net, params, states))
+    return state._replace(
+        weights=weights._replace(critics=nets[: config.critics], values=nets[config.critics :]),
+        critic_adam=adam,
+        updates=state.updates + 1,
+        metrics=_average(state.metrics, metrics, adam.count),
+    )
+
+
+def _update_actors(model: Model, state: State, inputs: Inputs, key: Array) -> State:
+    config, weights = model.config, state.weights
+    alpha = model.alpha(weights)
+
+    def loss(params: tuple[Any, ...]) -> tuple[Array, Any]:
+        terms, log_probs, states = [], [], []
+        for i, actor in enumerate(weights.actors):
+            outputs, net_state = model.apply(
+                "actor", Net(params[i], actor.state), inputs, training=True
+            )
+            actions, log_prob = model.draw(outputs, key)
+            critics = weights.critics if config.actor_ascends == "min" else [weights.critics[i]]
+            q = lowest([model.q(critic, inputs, actions) for critic in critics])
+            terms.append(
+                losses.actor_loss(
+                    q if config.entropy == "none" else losses.soft_value(q, log_prob, alpha)
+                )
+            )
+            log_probs.append(log_prob)
+            states.append(net_state)
+        return sum(terms), (states, log_probs[0])
+
+    params = _params(weights.actors)
+    (total, (states, log_prob)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+    params, actor_adam = _descend(params, gradients, state.actor_adam, config.actor_lr)
+    log_alpha, alpha_adam = weights.log_alpha, state.alpha_adam
+    if config.entropy == "learned":
+        target = config.target_entropy * model.spaces.action.size
+        gradient = jax.grad(losses.temperature_loss)(log_alpha, log_prob, target)
+        log_alpha, alpha_adam = _descend(log_alpha, gradient, alpha_adam, config.alpha_lr)
+    metrics = {"actor_loss": total / len(params), "entropy": -log_prob.mean(), "alpha": alpha}
+    return state._replace(
+        weights=weights._replace(actors=tuple(map(Net, params, states)), log_alpha=log_alpha),
+        actor_adam=actor_adam,
+        alpha_adam=alpha_adam,
+        metrics=_average(state.metrics, metrics, actor_adam.count),
+    )
+
+
+def _update_targets(model: Model, state: State) -> State:
+    def follow(net: Net, slow: Net) -> Net:
+        return Net(optax.incremental_update(net.params, slow.params, model.config.tau), net.state)
+
+    pairs = zip(_followed(model, state.weights), state.targets, strict=True)
+    return state._replace(targets=Targets(*(tuple(map(follow, *pair)) for pair in pairs)))
+
+
+def _followed(model: Model, weights: Weights) -> Targets:
+    """The networks that have slow copies."""
+    config = model.config
+    return Targets(
+        actors=weights.actors if config.target_actor and not config.value_network else (),
+        critics=weights.critics if config.target_critic and not config.value_network else (),
+        values=weights.values if config.target_critic else (),
+    )
+
+
+def _params(nets: tuple[Net, ...]) -> tuple[Any, ...]:
+    return tuple(net.params for net in nets)
+
+
+def _descend(params: Any, gradients: Any, adam: Any, rate: float) -> tuple[Any, Any]:
+    directions, adam = _ADAM.update(gradients, adam)
+    return jax.tree.map(lambda p, d: p - rate * d, params, directions), adam
+
+
+def _average(averages: Metrics, new: Metrics, count: Array) -> Metrics:
+    weight = jnp.maximum(1 / count.astype(jnp.float32), 0.01)
+    return {
+        name: old + weight * (new[name] - old) if name in new else old
+        for name, old in averages.items()
+    }

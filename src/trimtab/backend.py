@@ -1,0 +1,93 @@
+"""Every choice that is about JAX's backends, not about learning."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+
+from trimtab.seeding import Stream
+from trimtab.types import Array
+
+# Threefry, JAX's default, compiles to loops on a CPU: 5% of an update and half of its compilation.
+_GENERATOR = "philox4x32"
+
+# These two take effect only before JAX first computes. Results never depend on them.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+    # A call then runs on the calling thread. That saves a hand-over per step, and lets the actor
+    # run during a chunk of updates where it would queue behind them.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled programs between processes, unless the user has chosen a cache."""
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "trimtab"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def compile_update(function: Callable[..., Any], donate: tuple[int, ...]) -> Any:
+    """`jit` for the learner's hot path."""
+    return jax.jit(
+        function,
+        donate_argnums=donate,
+        compiler_options=_COMPILER_OPTIONS.get(jax.default_backend()),
+    )
+
+
+_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    # Fuses each product with the bias and activation that follow it.
+    "cpu": {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT"},
+}
+
+
+@functools.cache
+def host() -> Any:
+    return jax.devices("cpu")[0]
+
+
+def to_numpy(tree: Any) -> Any:
+    """A copy in host memory, which stays valid when the original is donated."""
+    return jax.tree.map(np.array, jax.device_get(tree))
+
+
+def to_host(tree: Any) -> Any:
+    """A copy on JAX's CPU device, where single actions are cheapest."""
+    return jax.device_put(to_numpy(tree), host())
+
+
+def device_name() -> str:
+    device = jax.devices()[0]
+    return "cpu" if device.platform == "cpu" else f"{device.platform}: {device.device_kind}"
+
+
+def device_memory() -> int:
+    """The bytes that the training device can hold."""
+    if stats := jax.devices()[0].memory_stats():
+        return stats["bytes_limit"]
+    container = Path("/sys/fs/cgroup/memory.max")
+    limit = container.read_text().strip() if container.exists() else "max"
+    total = psutil.virtual_memory().total
+    return total if limit == "max" else min(total, int(limit))
+
+
+def key(seed: Array, stream: Stream, counter: Array = 0) -> Array:
+    """The random key for one use. `seed` is traced, so all seeds share one compiled program."""
+    root = jax.random.key(seed, impl=_GENERATOR)
+    return jax.random.fold_in(jax.random.fold_in(root, int(stream)), counter)
+
+
+def matmul(x: Array, w: Array, precision: str) -> Array:
+    """[..., I] by [I, O], accumulated in float32."""
+    if precision == "bfloat16":
+        x, w = x.astype(jnp.bfloat16), w.astype(jnp.bfloat16)
+        return jnp.matmul(x, w, preferred_element_type=jnp.float32)
+    # Left to itself a GPU rounds float32 inputs to TF32.
+    return jnp.matmul(x, w, precision="highest")

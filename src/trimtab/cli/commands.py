@@ -1,0 +1,157 @@
+"""One function per command. Results go to standard output."""
+
+import dataclasses
+import itertools
+import json
+import re
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import trimtab
+from trimtab.config.file import read_settings
+from trimtab.config.off_policy import OffPolicyConfig
+from trimtab.config.presets import PRESETS, preset
+from trimtab.errors import UsageError
+from trimtab.training.progress import format_return
+from trimtab.types import Evaluation
+
+_ENV_ARGUMENTS = ("env_kwargs", "eval_env", "eval_env_kwargs")
+_RUN_ARGUMENTS = ("steps", "seed", *_ENV_ARGUMENTS)  # A settings file may hold these too.
+
+
+def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    values = {name: getattr(arguments, name) for name in names}
+    return {
+        name: " ".join(v) if isinstance(v, list) else v
+        for name, v in values.items()
+        if v is not None
+    }
+
+
+def train(arguments: Namespace) -> None:
+    settings = read_settings(arguments.config) if arguments.config else {}
+    in_file = set(settings)
+    flags = _given(arguments, *_RUN_ARGUMENTS, *(field.name for field in OffPolicyConfig.fields()))
+    settings |= flags
+    options = {name: settings.pop(name) for name in _RUN_ARGUMENTS if name in settings}
+    agent = preset(arguments.agent)
+    try:
+        config = agent.replace(**settings)
+    except UsageError as error:
+        from_file = any(
+            re.search(rf"\b{re.escape(name)}\b", str(error)) for name in in_file - set(flags)
+        )
+        raise UsageError(f"{arguments.config}: {error}" if from_file else str(error)) from None
+    # Kept in the arguments, so that an interruption can name the folder.
+    arguments.run = arguments.out or _new_folder(config.name, arguments.env)
+    run = trimtab.train(
+        config,
+        arguments.env,
+        out=arguments.run,
+        overwrite=arguments.overwrite,
+        init_from=arguments.init_from,
+        progress=not arguments.quiet,
+        **options,
+    )
+    _print_run(run, arguments.run)
+
+
+def _new_folder(agent: str, env: str) -> Path:
+    stem = re.sub(r"[^\w.-]+", "-", f"{agent}-{env}")[:100]
+    return next(
+        path for n in itertools.count(1) if not (path := Path("runs", f"{stem}-{n}")).exists()
+    )
+
+
+def resume(arguments: Namespace) -> None:
+    options = _given(arguments, "steps", "env", *_ENV_ARGUMENTS)
+    _print_run(
+        trimtab.resume(arguments.run, progress=not arguments.quiet, **options), arguments.run
+    )
+
+
+def explain_interruption(arguments: Namespace) -> None:
+    if (
+        arguments.command in ("train", "resume")
+        and Path(getattr(arguments, "run", ""), "run.json").exists()
+    ):
+        print(f"Continue with: trimtab resume {shlex.quote(str(arguments.run))}", file=sys.stderr)
+
+
+def _print_run(run: "trimtab.Run", folder: object) -> None:
+    if run.evaluations:
+        _print_evaluation(run.evaluations[-1])
+    print(f"Finished at step {run.step:,}. The run is in {folder}")
+
+
+def _print_evaluation(evaluation: Evaluation) -> None:
+    print(
+        f"Return {format_return(evaluation.mean)} ± {format_return(evaluation.std)} over "
+        f"{len(evaluation.returns)} episode(s) of mean length {fmean(evaluation.lengths):,.0f}"
+    )
+    for key, value in evaluation.metrics.items():
+        print(f"  {key if key.isprintable() else repr(key)}: {value:.4g}")
+
+
+def evaluate(arguments: Namespace) -> None:
+    from trimtab.evaluation import check_arguments
+    from trimtab.outputs.video import film
+
+    episodes, seed, max_steps = check_arguments(
+        arguments.episodes, arguments.seed, arguments.max_steps
+    )
+    policy = trimtab.load(arguments.run, arguments.which)
+    if arguments.video:
+        film(policy, arguments.video, arguments.env, arguments.env_kwargs, seed, max_steps)
+        print(f"Wrote {arguments.video}", file=sys.stderr)
+    options = _given(arguments, "env_kwargs", "num_envs", "max_steps")
+    evaluation = trimtab.evaluate(policy, arguments.env, episodes, seed, **options)
+    if arguments.json:
+        print(
+            json.dumps(
+                {"mean": evaluation.mean, "std": evaluation.std, **dataclasses.asdict(evaluation)}
+            )
+        )
+    else:
+        _print_evaluation(evaluation)
+
+
+def export(arguments: Namespace) -> None:
+    from trimtab.outputs.onnx import describe_inputs
+
+    policy = trimtab.load(arguments.run, arguments.which)
+    print(f"Wrote {trimtab.export(policy, arguments.file)}\n{describe_inputs(policy)}")
+
+
+def _toml(value: Any) -> str:
+    return json.dumps("auto" if value is None else value)
+
+
+def agents(arguments: Namespace) -> None:
+    if arguments.name is None:
+        for name, entry in PRESETS.items():
+            print(f"{name:<14} {entry.summary}")
+        print(
+            "\n`trimtab agents NAME` shows an agent's settings, and how it differs from its base."
+        )
+        return
+    config = preset(arguments.name)
+    summary, base, changes = PRESETS[config.name]
+    inherited = preset(base).to_dict() if base else {}
+    print(f"# {config.name}: {summary}")
+    if base:
+        print(f"\n# Differences from {base}")
+        for name in changes:
+            line = f"{name} = {_toml(getattr(config, name))}"
+            print(f"{line:<34} # {base}: {_toml(inherited[name])}")
+        print(f"\n# The same as {base}")
+    for name, value in config.to_dict().items():
+        if name not in changes:
+            print(f"{name} = {_toml(value)}")
+
+
+COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "export": export, "agents": agents}

@@ -1,0 +1,142 @@
+"""The flags. Values stay text here, and are checked where Python arguments are."""
+
+import argparse
+import json
+import types
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+import trimtab
+from trimtab.config.off_policy import OffPolicyConfig
+from trimtab.errors import UsageError, suggest
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse_arguments(words: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="trimtab", description=trimtab.__doc__)
+    parser.add_argument("--version", action="version", version=f"trimtab {trimtab.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, declare) in _COMMANDS.items():
+        declare(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    arguments, unknown = parser.parse_known_args([_with_dashes(word) for word in words])
+    if unknown:
+        flags = commands.choices[arguments.command]._option_string_actions
+        word = unknown[0].partition("=")[0]
+        raise UsageError(f"Unknown argument {word}.{suggest(word, flags)}")
+    return arguments
+
+
+def _with_dashes(word: str) -> str:
+    """--batch_size is --batch-size."""
+    name, equals, value = word.partition("=")
+    return name.replace("_", "-") + equals + value if word.startswith("--") else word
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError(
+            f"""expected a JSON object, such as '{{"mass": 2}}', not {text!r}"""
+        )
+    return value
+
+
+def _environments(parser: argparse.ArgumentParser, *, recorded: bool, evaluation: bool) -> None:
+    if recorded:
+        parser.add_argument("--env", help="use this environment in place of the recorded one")
+    parser.add_argument(
+        "--env-kwargs", type=_json_object, metavar="JSON", help="the environment's arguments"
+    )
+    if evaluation:
+        parser.add_argument("--eval-env", metavar="ENV", help="evaluate on this environment")
+        parser.add_argument(
+            "--eval-env-kwargs", type=_json_object, metavar="JSON", help="its arguments"
+        )
+        parser.add_argument("--quiet", action="store_true", help="show no progress")
+
+
+def _policy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", help="a run folder or a policy file")
+    parser.add_argument(
+        "--which", choices=("latest", "best"), default="latest", help="which of a folder's policies"
+    )
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "trimtab train AGENT ENV [options] [settings]"
+    parser.add_argument("agent", help="a preset, such as sprint, sac or td3; see `trimtab agents`")
+    parser.add_argument("env", help="a Gymnasium id, or module:function")
+    parser.add_argument("--steps", metavar="N", help="such as 200k or 1e6 (default: 1M)")
+    parser.add_argument("--seed", metavar="N", help="(default: 0)")
+    parser.add_argument("--out", metavar="FOLDER", help="(default: a new folder under runs/)")
+    parser.add_argument("--overwrite", action="store_true", help="replace the run in that folder")
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="settings in TOML; flags override them"
+    )
+    parser.add_argument(
+        "--init-from", metavar="RUN", help="start from this run's networks and normaliser"
+    )
+    _environments(parser, recorded=False, evaluation=True)
+    group = parser.add_argument_group("settings", "`trimtab agents NAME` shows an agent's values.")
+    for field in OffPolicyConfig.fields():
+        flag = field.name.replace("_", "-")
+        kind = get_args(field.type)[0] if get_origin(field.type) is types.UnionType else field.type
+        options: dict[str, Any] = {"metavar": "X" if kind is float else "N"}
+        if kind is bool:
+            options = {"nargs": "?", "const": True, "metavar": "true|false"}
+            group.add_argument(
+                f"--no-{flag}",
+                dest=field.name,
+                action="store_const",
+                const=False,
+                help=argparse.SUPPRESS,
+            )
+        elif get_origin(kind) is tuple:
+            options["nargs"] = "+"
+        elif get_origin(kind) is Literal:
+            options["metavar"] = "|".join(get_args(kind))
+        group.add_argument(f"--{flag}", help=field.metadata["help"], **options)
+
+
+def _resume(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", help="a run folder")
+    parser.add_argument("--steps", metavar="N", help="a new total, to extend the run")
+    _environments(parser, recorded=True, evaluation=True)
+
+
+def _eval(parser: argparse.ArgumentParser) -> None:
+    _policy(parser)
+    parser.add_argument("--episodes", default=10, metavar="N", help="(default: 10)")
+    parser.add_argument("--seed", default=0, metavar="N", help="(default: 0)")
+    parser.add_argument("--num-envs", metavar="N", help="most environments to run at once")
+    parser.add_argument("--max-steps", metavar="N", help="cut episodes off after this many steps")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument(
+        "--video", type=Path, metavar="FILE", help="film the first episode, as .mp4 or .gif"
+    )
+    _environments(parser, recorded=True, evaluation=False)
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    _policy(parser)
+    parser.add_argument("file", help="the .onnx file to write")
+
+
+def _agents(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", help="show all settings of this agent")
+
+
+_COMMANDS = {
+    "train": ("Train an agent on an environment", _train),
+    "resume": ("Continue or extend a run", _resume),
+    "eval": ("Play episodes with a saved policy", _eval),
+    "export": ("Write a policy as ONNX", _export),
+    "agents": ("List the agents, or one agent's settings", _agents),
+}

@@ -1,0 +1,32 @@
+"""Settings from a TOML file."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from trimtab.errors import UsageError
+
+MAX_BYTES = 2**20
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Names may be spelled as flags are, with `-` for `_`."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is over 1 MiB, too large for a settings file.")
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f'{path} is not valid TOML: {error}. Words and counts like "200k" need quotes.'
+        ) from error
+    settings = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if name in settings:
+            raise UsageError(f"{path} sets {name} twice.")
+        settings[name] = value
+    return settings

@@ -1,0 +1,131 @@
+"""The off-policy family's switches. The defaults are TD3's."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from trimtab.config.common import Config, cap_defaults
+from trimtab.config.fields import Default, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicyConfig(Config):
+    """A frozen, validated set of settings. Start from `trimtab.preset(name)` and `replace` some."""
+
+    policy: Literal["deterministic", "gaussian"] = setting(
+        "deterministic", "A tanh actor, or a tanh-squashed Gaussian one."
+    )
+    entropy: Literal["none", "fixed", "learned"] = setting("none", "The entropy bonus's weight α.")
+    entropy_in_target: bool = setting(True, "False keeps the bonus in the actor's loss only.")
+    alpha: float = setting(1.0, "α, or its first value if it is learned.", least=0)
+    target_entropy: float = setting(-1.0, "Entropy per action dimension that a learned α aims for.")
+
+    critics: int = setting(2, "Number of critics.", least=1, most=32)
+    critic_target: Literal["min", "crossed"] = setting(
+        "min",
+        "Bootstrap from the lowest critic, or each of two from the other, with an actor each.",
+    )
+    actor_ascends: Literal["first", "min"] = setting("first", "The critic that the actor climbs.")
+    value_network: bool = setting(
+        False, "Bootstrap from a separate V network, as the first SAC did."
+    )
+    target_actor: bool = setting(True, "A slow copy of the actor picks the next action.")
+    target_critic: bool = setting(True, "Slow copies of the critics, or of V, give the target.")
+    tau: float = setting(0.005, "Step of the slow copies towards the networks.", above=0, most=1)
+    delay: int = setting(2, "Critic updates per update of the actor and the slow copies.", least=1)
+    target_smoothing: bool = setting(True, "Add clipped noise to the target's action.")
+    smoothing_sigma: float = setting(0.2, "Spread of that noise.", least=0)
+    smoothing_clip: float = setting(0.5, "Bound of that noise.", least=0)
+
+    exploration: Literal["gaussian", "ou", "policy"] = setting(
+        "gaussian", "Gaussian noise, Ornstein–Uhlenbeck noise, or the policy's own samples."
+    )
+    exploration_sigma: float = setting(0.1, "Spread of the exploration noise.", least=0)
+    ou_theta: float = setting(
+        0.15, "Pull of Ornstein–Uhlenbeck noise towards zero.", least=0, most=1
+    )
+    random_steps: int = setting(Default(10_000), "Steps of uniformly random actions.", least=0)
+
+    actor_hidden: tuple[int, ...] | None = setting(
+        None, "The actor's widths; auto: the same as hidden.", least=1, most=2**14
+    )
+    batch_norm: bool = setting(False, "Batch norm on the input and on layers before the action.")
+    layer_norm: bool = setting(False, "Layer norm on every hidden layer.")
+    action_layer: int = setting(0, "Hidden layers of the critic before the action enters.", least=0)
+    last_layer_init: float | None = setting(
+        None, "Last layers start uniform within ± this; auto: 1/√fan-in, as all others do.", least=0
+    )
+
+    actor_lr: float = setting(3e-4, "Adam's rate for the actor.", least=0)
+    critic_lr: float = setting(3e-4, "Adam's rate for the critics and V.", least=0)
+    alpha_lr: float = setting(3e-4, "Adam's rate for log α.", least=0)
+    critic_l2: float = setting(
+        0.0, "Adds this times the critics' weights to their gradient.", least=0
+    )
+    batch_size: int = setting(256, "Transitions per update.", least=1, most=2**20)
+    buffer_size: int = setting(1_000_000, "Transitions that replay keeps.", least=1)
+    n_step: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=1000)
+    reward_scale: float = setting(1.0, "Multiplies rewards, for learning only.", above=0)
+    learning_starts: int = setting(Default(1_000), "Steps before the first update.", least=0)
+    updates_per_step: float = setting(
+        1.0, "Critic updates per step; may be a fraction.", least=1e-6, most=1000
+    )
+    chunk_updates: int = setting(
+        0, "Updates per chunk of overlapped collection; 0 acts on the newest weights.", least=0
+    )
+
+    diagnostics_every: int = setting(
+        Default(10_000), "Steps between measurements of the diagnostics; 0 for none.", least=0
+    )
+    value_bias: bool = setting(
+        False, "Also measure the first critic's bias, by playing episodes out."
+    )
+    value_bias_samples: int = setting(100, "State-action pairs that it uses.", least=2, most=10**5)
+
+    def _rules(self) -> list[tuple[bool, str]]:
+        gaussian, crossed = self.policy == "gaussian", self.critic_target == "crossed"
+        return [
+            *super()._rules(),
+            (gaussian or self.entropy == "none", "An entropy bonus needs policy='gaussian'."),
+            (
+                gaussian or self.exploration != "policy",
+                "exploration='policy' needs policy='gaussian'.",
+            ),
+            (self.entropy != "learned" or self.alpha > 0, "A learned alpha must start above 0."),
+            (not crossed or self.critics == 2, "critic_target='crossed' needs critics=2."),
+            (not (crossed and self.value_network), "value_network needs critic_target='min'."),
+            (not self.batch_norm or self.batch_size > 1, "batch_norm needs a batch_size above 1."),
+            (
+                self.action_layer < len(self.hidden),
+                f"action_layer must be below the number of hidden layers, {len(self.hidden)}.",
+            ),
+            (
+                self.buffer_size >= self.chunk_length * self.num_envs,
+                f"buffer_size must be at least {self.chunk_length * self.num_envs:,}, the steps "
+                "collected at once (see num_envs and chunk_updates).",
+            ),
+            (not self.value_bias or self.gamma < 1, "value_bias needs a gamma below 1."),
+            (
+                not self.value_bias or self.diagnostics_every > 0,
+                "value_bias needs diagnostics_every.",
+            ),
+        ]
+
+    @property
+    def chunk_length(self) -> int:
+        """Steps that each environment takes between two calls of the learner."""
+        steps = round(self.chunk_updates / self.updates_per_step)
+        return max(1, math.ceil(steps / self.num_envs))
+
+
+def fit_to_run(config: OffPolicyConfig, steps: int) -> OffPolicyConfig:
+    """Shorten the default warm-up and periods for a short run."""
+    tenth, fifth = steps // 10, max(1, steps // 5)
+    return cap_defaults(
+        config,
+        random_steps=tenth,
+        learning_starts=tenth,
+        eval_every=fifth,
+        log_every=fifth,
+        diagnostics_every=fifth,
+    )

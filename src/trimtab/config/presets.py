@@ -1,0 +1,136 @@
+"""Every agent, as changes to another one. No other code looks at an agent's name."""
+
+from typing import Any, NamedTuple
+
+from trimtab.config.fields import Default
+from trimtab.config.off_policy import OffPolicyConfig
+from trimtab.errors import UsageError, suggest
+
+
+class Preset(NamedTuple):
+    summary: str
+    base: str | None
+    changes: dict[str, Any]
+
+
+def _like(base: str | None, summary: str, **changes: Any) -> Preset:
+    return Preset(summary, base, changes)
+
+
+PRESETS = {
+    "sprint": _like(
+        "sac",
+        "A good controller in the least wall-clock time",
+        num_envs=Default(16),
+        updates_per_step=0.25,
+        chunk_updates=100,
+        n_step=3,
+        random_steps=Default(5_000),
+        actor_lr=1e-3,
+        critic_lr=1e-3,
+        alpha_lr=1e-3,
+        alpha=0.01,
+        delay=2,
+        tau=0.02,
+        normalize_observations=True,
+        normalize_rewards=True,
+        eval_every=Default(20_000),
+        log_every=Default(4_000),
+        diagnostics_every=Default(40_000),
+        checkpoint_every=100_000,
+    ),
+    "td3": _like(None, "Twin delayed DDPG, at today's usual settings"),
+    "sac": _like(
+        "td3",
+        "Soft actor-critic with a learned temperature",
+        policy="gaussian",
+        entropy="learned",
+        exploration="policy",
+        actor_ascends="min",
+        target_actor=False,
+        target_smoothing=False,
+        delay=1,
+    ),
+    "ddpg": _like("td3", "DDPG at td3's settings", critics=1, delay=1, target_smoothing=False),
+    "svg0": _like("sac", "Stochastic value gradients: SAC without entropy", entropy="none"),
+    "mepg": _like("sac", "SAC with entropy in the actor's loss only", entropy_in_target=False),
+    "sac-v": _like(
+        "sac",
+        "The first SAC, with a V network",
+        value_network=True,
+        entropy="fixed",
+        reward_scale=5,
+    ),
+    "td3-offcon": _like("td3", "TD3 as in OffCon³", hidden=(256, 256, 256), actor_ascends="min"),
+    "sac-offcon": _like("sac", "SAC as in OffCon³", hidden=(256, 256, 256)),
+    "td3-paper": _like(
+        "td3",
+        "TD3 as published",
+        hidden=(400, 300),
+        actor_lr=1e-3,
+        critic_lr=1e-3,
+        batch_size=100,
+        random_steps=Default(1_000),
+    ),
+    "td3-no-dp": _like("td3-paper", "TD3 without delayed updates", delay=1),
+    "td3-no-tps": _like("td3-paper", "TD3 without target smoothing", target_smoothing=False),
+    "td3-no-cdq": _like("td3-paper", "TD3 without clipped double Q", critics=1),
+    "ahe": _like(
+        "td3-paper", "The TD3 paper's own DDPG", critics=1, delay=1, target_smoothing=False
+    ),
+    "ahe-dp": _like("ahe", "ahe with delayed updates", delay=2),
+    "ahe-tps": _like("ahe", "ahe with target smoothing", target_smoothing=True),
+    "ahe-cdq": _like("ahe", "ahe with clipped double Q", critics=2),
+    "ddqn-ac": _like("td3-paper", "Double DQN as an actor-critic", critics=1, target_actor=False),
+    "dq-ac": _like(
+        "td3-paper",
+        "Double Q-learning as an actor-critic",
+        critic_target="crossed",
+        target_actor=False,
+    ),
+    "ddpg-paper": _like(
+        "ddpg",
+        "DDPG as published",
+        hidden=(400, 300),
+        actor_lr=1e-4,
+        critic_lr=1e-3,
+        critic_l2=1e-2,
+        tau=0.001,
+        batch_size=64,
+        exploration="ou",
+        exploration_sigma=0.2,
+        random_steps=Default(0),
+        action_layer=1,
+        batch_norm=True,
+        last_layer_init=3e-3,
+    ),
+    "ddpg-baseline": _like(
+        "ddpg-paper",
+        "The DDPG of the TD3 paper's tables",
+        batch_norm=False,
+        normalize_observations=True,
+    ),
+    "dpg": _like(
+        "ddpg-paper", "DDPG without target networks", target_actor=False, target_critic=False
+    ),
+    "ddpg-pixels": _like(
+        "ddpg-paper",
+        "DDPG from rendered frames, as published",
+        pixels=True,
+        action_repeat=3,
+        stack_repeats=True,
+        hidden=(200, 200),
+        batch_size=16,
+        last_layer_init=3e-4,
+    ),
+}
+
+
+def preset(name: str) -> OffPolicyConfig:
+    """The settings of a named agent. Case does not matter, and `_` is `-`."""
+    key = str(name).strip().lower().replace("_", "-")
+    if key not in PRESETS:
+        raise UsageError(f"Unknown agent {name!r}.{suggest(key, PRESETS)} See `trimtab agents`.")
+    _, base, changes = PRESETS[key]
+    inherited = preset(base).to_dict() if base else {}
+    return OffPolicyConfig.from_dict(inherited | changes, key)

@@ -1,0 +1,1 @@
+"""Adapters that turn every environment library into one clean kind of batch."""

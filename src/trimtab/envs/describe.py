@@ -1,0 +1,104 @@
+"""Reads Gymnasium's spaces into ours, and refuses those that cannot be learned."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from gymnasium import Space
+from gymnasium import spaces as gym_spaces
+
+from trimtab.config.common import Config
+from trimtab.errors import UsageError
+from trimtab.spaces import ActionBox, Part, Spaces
+
+Path = tuple[str | int, ...]
+SMALLEST_IMAGE_SIDE = 16
+MOST_CHANNELS = 16
+_UNBOUNDED = 1e30  # Some environments write float32's maximum for infinity.
+
+
+def describe(name: str, observations: Space, actions: Space, config: Config) -> Spaces:
+    try:
+        parts = sorted(_parts(observations, (), config), key=lambda part: part.name)
+        if not parts:
+            raise UsageError("its observation space is empty.")
+        if len({part.name for part in parts}) < len(parts):
+            raise UsageError(
+                "two parts of its observation have the same name once keys are joined by '/'."
+            )
+        return Spaces(tuple(parts), _action_box(actions))
+    except UsageError as error:
+        raise UsageError(f"Cannot use the environment {name}: {error}") from None
+
+
+def _action_box(space: Space) -> ActionBox:
+    if not isinstance(space, gym_spaces.Box) or space.dtype is None or space.dtype.kind != "f":
+        raise UsageError(
+            f"this agent needs continuous actions, a Box of floats, and the action space is {space}. "
+            "Use a continuous version of the task, or a gymnasium.ActionWrapper that maps a Box to it."
+        )
+    low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
+    if not low.size or not (np.abs([low, high]) < _UNBOUNDED).all():
+        raise UsageError(
+            f"the action space {space} needs finite bounds. Give the Box the limits of the "
+            "actuators, in the environment or in a wrapper."
+        )
+    return ActionBox(space.shape, space.dtype.name, tuple(low.tolist()), tuple(high.tolist()))
+
+
+def _parts(space: Space, path: Path, config: Config) -> Iterator[Part]:
+    match space:
+        case gym_spaces.Dict():
+            for key, inner in space.items():
+                yield from _parts(inner, (*path, key), config)
+        case gym_spaces.Tuple():
+            for index, inner in enumerate(space):
+                yield from _parts(inner, (*path, index), config)
+        case gym_spaces.Discrete():
+            yield Part(
+                path, (), "int32", "discrete", starts=(int(space.start),), counts=(int(space.n),)
+            )
+        case gym_spaces.MultiDiscrete():
+            starts, counts = (tuple(x.ravel().tolist()) for x in (space.start, space.nvec))
+            yield Part(path, space.shape, "int32", "discrete", starts=starts, counts=counts)
+        case gym_spaces.MultiBinary():
+            yield Part(path, space.shape, "uint8")
+        case gym_spaces.Box():
+            if space.low.size:
+                yield _box(space, path, config)
+        case _:
+            raise UsageError(
+                f"observations of type {type(space).__name__} have no fixed size. Turn them into "
+                "arrays with a gymnasium.ObservationWrapper."
+            )
+
+
+def _box(space: gym_spaces.Box, path: Path, config: Config) -> Part:
+    shape, is_bytes = space.shape, space.dtype == np.uint8
+    divisor = max(1.0, float(space.high.max())) if is_bytes else 1.0
+    layout = "HWC" if config.pixels else _layout(shape)
+    looks_like_image = config.pixels or (
+        is_bytes
+        and layout != ""
+        and all(
+            n >= SMALLEST_IMAGE_SIDE if axis in "HW" else n <= MOST_CHANNELS
+            for axis, n in zip(layout, shape, strict=True)
+        )
+    )
+    is_image = {"auto": looks_like_image, "conv": layout != "", "flat": False}[config.encoder]
+    return Part(
+        path,
+        shape,
+        "uint8" if is_bytes else "float32",
+        "image" if is_image else "vector",
+        divisor,
+        layout=layout if is_image else "",
+        stack=config.frame_stack,
+    )
+
+
+def _layout(shape: tuple[int, ...]) -> str:
+    if len(shape) == 3:
+        return "CHW" if shape[0] < shape[2] else "HWC"
+    if len(shape) == 4:
+        return "SCHW" if shape[1] < shape[3] else "SHWC"
+    return "HW" if len(shape) == 2 else ""

@@ -1,0 +1,103 @@
+"""Ordinary environments, stepped one after another in this process."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trimtab.config.common import Config
+from trimtab.envs import quirks
+from trimtab.envs.batch import Outcome, Traits, row, scalar, scalar_infos, unpack_reset, unpack_step
+from trimtab.envs.describe import describe
+from trimtab.envs.preprocessing import Preprocessed, needs_preprocessing
+from trimtab.envs.source import Source
+from trimtab.errors import UsageError
+from trimtab.spaces import Unusable
+from trimtab.types import Observations
+
+
+class LocalEnvs:
+    def __init__(
+        self,
+        source: Source,
+        config: Config,
+        size: int,
+        first: Any,
+        *,
+        past_time_limit: bool = False,
+    ):
+        """`first` is an environment already made from `source`; the others are made here."""
+        self.envs: list[Any] = []
+        made: list[Any] = []
+        with contextlib.ExitStack() as closing:
+            for index in range(size):
+                env = make_one(source, config) if index else first
+                if any(getattr(env, "unwrapped", env) is other for other in made):
+                    raise UsageError(f"{source.name} must return a new environment on every call.")
+                made.append(getattr(env, "unwrapped", env))
+                if source.instance is None:
+                    closing.callback(quirks.close, env)
+                if config.pixels:
+                    quirks.enable_rendering(env, source.name)
+                if past_time_limit:
+                    quirks.lift_time_limit(env)
+                self.envs.append(
+                    Preprocessed(env, config, past_time_limit)
+                    if needs_preprocessing(config)
+                    else env
+                )
+            env, limit = self.envs[0], quirks.time_limit(first)
+            self.traits = Traits(
+                source.name,
+                size,
+                describe(source.name, env.observation_space, env.action_space, config),
+                time_limit=limit and math.ceil(limit / config.action_repeat),
+                simulator=quirks.is_simulator(env),
+            )
+            self._closing = closing.pop_all()
+
+    def reset(self, seeds: Mapping[int, int]) -> dict[int, Observations]:
+        spaces, observations = self.traits.spaces, {}
+        for index, seed in seeds.items():
+            try:
+                result = self.envs[index].reset(seed=seed)
+            except TypeError as error:
+                if "unexpected keyword argument 'seed'" not in str(error):
+                    raise
+                raise Unusable("reset must accept seed and options, as Gymnasium's does") from error
+            observations[index] = row(spaces.stack([spaces.take(unpack_reset(result))]), 0)
+        return observations
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
+        spaces, size = self.traits.spaces, self.traits.size
+        scaled = spaces.action.scale(actions)
+        taken = []
+        infos: list[dict[str, float]] = [{}] * size
+        rewards, terminated, truncated = np.zeros(size), np.zeros(size, bool), np.zeros(size, bool)
+        for i in active.nonzero()[0].tolist():
+            observation, reward, has_ended, was_cut, info = unpack_step(
+                self.envs[i].step(scaled[i, ...])
+            )
+            taken.append(spaces.take(observation))
+            infos[i] = scalar_infos(info)
+            rewards[i] = scalar(reward, "the reward")
+            terminated[i], truncated[i] = (
+                scalar(has_ended, "terminated"),
+                scalar(was_cut, "truncated"),
+            )
+        if len(taken) == size:
+            observations = spaces.stack(taken)
+        else:
+            observations = spaces.zeros(size)
+            for name, values in (spaces.stack(taken) if taken else {}).items():
+                observations[name][active] = values
+        return Outcome(observations, rewards, terminated, truncated, active.copy(), infos)
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def make_one(source: Source, config: Config) -> Any:
+    return source.make(render=config.pixels, image_size=config.image_size)

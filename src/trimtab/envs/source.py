@@ -1,0 +1,172 @@
+"""From what the user calls an environment to a way of making one."""
+
+import importlib
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+
+from trimtab.envs import quirks
+from trimtab.errors import UsageError, import_extra, suggest
+
+ENVPOOL = "envpool/"
+
+
+@dataclass(frozen=True)
+class Source:
+    """Exactly one of `spec`, `factory`, `instance` and `pool` says where environments come from."""
+
+    name: str
+    importable: bool  # Whether another process could find it by that name.
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    spec: gym.envs.registration.EnvSpec | None = None
+    factory: Callable[..., Any] | None = None
+    instance: Any = None
+    pool: str | None = None
+
+    def record(self) -> dict[str, Any]:
+        """What a run stores in order to find the environment again."""
+        try:
+            kwargs = json.loads(json.dumps(self.kwargs, allow_nan=True))
+        except (TypeError, ValueError):
+            return {"name": self.name, "kwargs": None, "importable": False}
+        return {"name": self.name, "kwargs": kwargs, "importable": self.importable}
+
+    def make(self, *, render: bool = False, image_size: int | None = None) -> Any:
+        """A single or a vector environment. `image_size` is a hint for renderers that take one."""
+        if render:
+            quirks.choose_renderer()
+        with quirks.quiet_mujoco():
+            if self.spec:
+                extra = quirks.render_kwargs(self.spec, image_size) if render else {}
+                return self._from_spec(self.spec, extra | self.kwargs)
+            env = self.factory(**self.kwargs) if self.factory else self.instance
+        if not _is_env(env):
+            raise UsageError(
+                f"{self.name} must return a Gymnasium environment, with reset, step and both spaces; "
+                f"it returned {env!r:.80}."
+            )
+        return env
+
+    def _from_spec(self, spec: gym.envs.registration.EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
+        try:
+            # We check every step ourselves, and accept more than Gymnasium's checker does.
+            return gym.make(spec, **{"disable_env_checker": True, **kwargs})
+        except gym.error.DependencyNotInstalled as error:
+            raise UsageError(f"Cannot make {self.name}: {error}") from error
+        except TypeError as error:
+            for key in kwargs:
+                if f"unexpected keyword argument {key!r}" in str(error):
+                    raise UsageError(f"{self.name} takes no argument {key!r}.") from error
+            raise
+
+
+def resolve(env: Any, kwargs: Mapping[str, Any] | None = None) -> Source:
+    if not isinstance(kwargs, Mapping | None):
+        raise UsageError(
+            f'env_kwargs must map names to values, as in {{"mass": 2}}; got {kwargs!r}.'
+        )
+    kwargs = dict(kwargs or {})
+    if isinstance(env, str):
+        return _by_name(env.strip(), kwargs)
+    if not isinstance(env, type) and _is_env(env):
+        if kwargs:
+            raise UsageError("env_kwargs cannot be applied to an environment that already exists.")
+        return Source(type(getattr(env, "unwrapped", env)).__name__, False, instance=env)
+    if callable(env):
+        module, name = (
+            getattr(env, "__module__", ""),
+            getattr(env, "__qualname__", type(env).__name__),
+        )
+        importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is env
+        return _from_factory(f"{module}:{name}" if importable else name, importable, env, kwargs)
+    raise UsageError(
+        "The environment must be a Gymnasium id, 'module:name', or a function that returns a "
+        f"Gymnasium environment; got {env!r:.80}."
+    )
+
+
+def resolve_recorded(
+    record: Mapping[str, Any], env: Any, kwargs: Mapping[str, Any] | None, argument: str = "env"
+) -> Source:
+    """The recorded environment, unless the user replaces it. Importing it is announced."""
+    if env is not None:
+        same = isinstance(env, str) and env == record["name"]
+        return resolve(env, record["kwargs"] if same and kwargs is None else kwargs)
+    if not record["importable"]:
+        raise UsageError(
+            f"The environment {record['name']} has no importable name, or arguments that JSON cannot "
+            f"hold. Pass it again: {argument}=... in Python, --{argument.replace('_', '-')} for the command."
+        )
+    kwargs = record["kwargs"] if kwargs is None else kwargs
+    arguments = f" with {kwargs}" if kwargs else ""
+    print(f"Importing the recorded environment {record['name']!r}{arguments}", file=sys.stderr)
+    return resolve(record["name"], kwargs)
+
+
+def _is_env(env: Any) -> bool:
+    return all(
+        hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space")
+    )
+
+
+def _from_factory(
+    name: str, importable: bool, factory: Callable[..., Any], kwargs: dict[str, Any]
+) -> Source:
+    try:
+        inspect.signature(factory).bind(**kwargs)
+    except TypeError as error:
+        raise UsageError(f"env_kwargs do not fit {name}: {error}.") from None
+    return Source(name, importable, kwargs, factory=factory)
+
+
+def _by_name(name: str, kwargs: dict[str, Any]) -> Source:
+    module_name, _, env_id = name.rpartition(":")
+    candidates: list[str] = []
+    if module_name:
+        module = _import_user_module(module_name)
+        if callable(factory := getattr(module, env_id, None)):
+            return _from_factory(name, True, factory, kwargs)
+        candidates = [key for key, value in vars(module).items() if callable(value)]
+    if env_id.startswith(ENVPOOL):
+        task, tasks = (
+            env_id.removeprefix(ENVPOOL),
+            import_extra("envpool", "envpool").list_all_envs(),
+        )
+        if task not in tasks:
+            raise UsageError(f"EnvPool has no environment {task!r}.{suggest(task, tasks)}")
+        return Source(name, True, kwargs, pool=task)
+    if env_id.startswith("dm_control/"):
+        quirks.choose_renderer()
+        import_extra("dm_control", "dm-control")
+        import_extra("shimmy", "dm-control")
+    if env_id not in gym.registry:
+        versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == env_id]
+        if not versions:
+            raise UsageError(
+                f"Unknown environment {name!r}.{suggest(env_id, [*gym.registry, *candidates])} "
+                "Name your own as module:function or module:Id-v0."
+            )
+        newest = max(versions, key=lambda spec: spec.version or 0).id
+        name, env_id = name.removesuffix(env_id) + newest, newest
+    return Source(name, True, kwargs, spec=gym.registry[env_id])
+
+
+def _import_user_module(name: str) -> Any:
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise UsageError(
+            f"{name!r} is no module name. For make_env in robots/arm.py, write robots.arm:make_env."
+        )
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # The module exists, and an import of its own failed.
+        raise UsageError(f"No module {name!r} is installed or in the current folder.") from None

@@ -1,0 +1,141 @@
+"""Gymnasium vector environments, in every autoreset mode."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from trimtab.config.common import Config
+from trimtab.envs import quirks
+from trimtab.envs.batch import (
+    Outcome,
+    Traits,
+    row,
+    scalar,
+    scalar_infos,
+    set_rows,
+    unpack_reset,
+    unpack_step,
+)
+from trimtab.envs.describe import describe
+from trimtab.envs.source import Source
+from trimtab.spaces import Spaces, Unusable
+from trimtab.types import Observations
+
+
+def is_vector(env: Any) -> bool:
+    return hasattr(env, "single_observation_space") and hasattr(env, "num_envs")
+
+
+class VectorEnvs:
+    """Where single environments can be reset with a seed we do that; otherwise they autoreset."""
+
+    def __init__(self, source: Source, config: Config, env: Any):
+        self._env, self._owned = env, source.instance is None
+        # The class's metadata is shared between instances, so the attribute comes first.
+        inner = getattr(env, "unwrapped", env)
+        mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        # Vector wrappers may mishandle a reset_mask, and an AsyncVectorEnv without shared memory
+        # autoresets again after one.
+        seeded = type(env) is SyncVectorEnv or (type(env) is AsyncVectorEnv and env.shared_memory)
+        self._resets = seeded or self._mode is AutoresetMode.DISABLED
+        spec, copies = getattr(env, "spec", None), getattr(env, "envs", None)
+        self.traits = Traits(
+            source.name,
+            env.num_envs,
+            describe(source.name, env.single_observation_space, env.single_action_space, config),
+            time_limit=quirks.time_limit(copies[0]) if copies else spec and spec.max_episode_steps,
+            seeded=seeded,
+            simulator=all(map(quirks.is_simulator, copies))
+            if copies
+            else quirks.is_simulator_spec(spec),
+        )
+        self._ended = np.zeros(env.num_envs, bool)
+        self._latest: Observations = {}
+
+    def reset(self, seeds: Mapping[int, int]) -> dict[int, Observations]:
+        size, spaces = self.traits.size, self.traits.spaces
+        mask = np.isin(np.arange(size), list(seeds))
+        seed = [seeds.get(i) for i in range(size)] if self.traits.seeded else seeds.get(0)
+        if mask.all():
+            self._latest = spaces.take_batch(unpack_reset(self._env.reset(seed=seed)))
+        elif self._resets:
+            result = self._env.reset(
+                seed=seed if self.traits.seeded else None, options={"reset_mask": mask}
+            )
+            self._latest = spaces.take_batch(unpack_reset(result))
+        elif self._mode is AutoresetMode.NEXT_STEP:
+            return {}
+        self._ended &= ~mask
+        return {i: row(self._latest, i) for i in seeds}
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
+        spaces = self.traits.spaces
+        if (
+            self._mode is AutoresetMode.DISABLED and self._ended.any()
+        ):  # Idle, but stepped with the rest.
+            self.reset(dict.fromkeys(self._ended.nonzero()[0].tolist(), 0))
+        result = unpack_step(self._env.step(spaces.action.scale(actions)))
+        outcome = read_outcome(spaces, self.traits.size, result)
+        valid = active & ~self._ended if self._mode is AutoresetMode.NEXT_STEP else active.copy()
+        self._ended = outcome.terminated | outcome.truncated
+        if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
+            info = result[4]
+            if "final_obs" not in info:
+                raise Unusable(
+                    "same-step autoreset must put the last observation in info['final_obs']"
+                )
+            self._latest = {name: values.copy() for name, values in outcome.observations.items()}
+            final_infos = _split_infos(info.get("final_info", {}), self.traits.size)
+            for i in self._ended.nonzero()[0].tolist():
+                set_rows(
+                    outcome.observations,
+                    {i: row(spaces.stack([spaces.take(info["final_obs"][i])]), 0)},
+                )
+                outcome.infos[i] = final_infos[i]
+        return outcome._replace(valid=valid)
+
+    def close(self) -> None:
+        if self._owned:
+            self._env.close()
+
+
+def read_outcome(spaces: Spaces, size: int, result: tuple[Any, ...]) -> Outcome:
+    """Check and copy what a vector environment's step returned."""
+    observations, rewards, terminated, truncated, info = result
+
+    def column(values: Any, field: str) -> np.ndarray:
+        if np.size(values) != size:
+            raise Unusable(f"{field} has shape {np.shape(values)} for {size} environments")
+        return np.array([scalar(value, field) for value in np.ravel(values)])
+
+    return Outcome(
+        spaces.take_batch(observations),
+        column(rewards, "the reward"),
+        column(terminated, "terminated") != 0,
+        column(truncated, "truncated") != 0,
+        np.ones(size, bool),
+        _split_infos(info, size),
+    )
+
+
+def _split_infos(info: Any, size: int) -> list[dict[str, float]]:
+    """Gymnasium keeps an array per key, and under `_key` which environments gave a value."""
+    if isinstance(info, list):
+        return [scalar_infos(one) for one in info]
+    everyone = np.ones(size, bool)
+    columns = {
+        key: values
+        for key, values in info.items()
+        if isinstance(values, np.ndarray)
+        and values.shape == (size,)
+        and not str(key).startswith(("_", "final_"))
+    }
+    return [
+        scalar_infos(
+            {key: values[i] for key, values in columns.items() if info.get(f"_{key}", everyone)[i]}
+        )
+        for i in range(size)
+    ]

@@ -1,0 +1,186 @@
+"""Ordinary environments, shared out among worker processes."""
+
+import dataclasses
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from trimtab.config.common import Config
+from trimtab.envs.batch import Outcome, Traits
+from trimtab.envs.local import LocalEnvs, make_one
+from trimtab.envs.source import Source
+from trimtab.envs.vector import is_vector
+from trimtab.errors import EnvError, UsageError
+from trimtab.spaces import Unusable
+from trimtab.types import Observations
+
+_START_SECONDS = 120  # The least time allowed for imports and for building the environments.
+_CLOSE_SECONDS = 5
+
+
+class WorkerEnvs:
+    def __init__(self, source: Source, config: Config, size: int):
+        self._name, self._timeout = source.name, config.worker_timeout
+        shares = np.array_split(np.arange(size), min(size, config.num_workers))
+        self._shares = [slice(int(share[0]), int(share[-1]) + 1) for share in shares]
+        self._pipes: list[Connection] = []
+        self._processes: list[Any] = []
+        try:
+            recipe = cloudpickle.dumps((source, config))
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(
+                f"{source.name} cannot be sent to worker processes: {error}"
+            ) from error
+        context = multiprocessing.get_context("spawn")
+        try:
+            for share in shares:
+                ours, theirs = context.Pipe()
+                process = context.Process(target=_serve, args=(theirs, recipe, len(share)))
+                process.start()
+                theirs.close()
+                self._pipes.append(ours)
+                self._processes.append(process)
+            timeout = max(self._timeout, _START_SECONDS)
+            traits: list[Traits] = [self._receive(worker, timeout) for worker in range(len(shares))]
+        except BaseException:
+            self.close()
+            raise
+        self.traits = dataclasses.replace(traits[0], size=size)
+
+    def _ask(self, requests: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+        for worker, request in requests.items():
+            try:
+                self._pipes[worker].send(request)
+            except OSError:
+                raise self._died(worker) from None
+        return {worker: self._receive(worker, self._timeout) for worker in requests}
+
+    def _receive(self, worker: int, timeout: float) -> Any:
+        try:
+            answered = self._pipes[worker].poll(timeout)
+            error, answer = self._pipes[worker].recv() if answered else (None, None)
+        except (EOFError, OSError):
+            raise self._died(worker) from None
+        if not answered:
+            self._processes[worker].kill()
+            raise EnvError(
+                f"Worker {worker} of {self._name} gave no answer in {timeout:g} s. "
+                "If the environment is that slow, raise worker_timeout."
+            )
+        if error:
+            raise error
+        return answer
+
+    def _died(self, worker: int) -> EnvError:
+        process = self._processes[worker]
+        process.join(1)
+        hint = (
+            ""
+            if hasattr(self, "traits")
+            else " A script that starts workers needs `if __name__ == '__main__':`."
+        )
+        return EnvError(
+            f"Worker {worker} of {self._name} died with exit code {process.exitcode}.{hint}"
+        )
+
+    def reset(self, seeds: Mapping[int, int]) -> dict[int, Observations]:
+        requests = {}
+        for worker, share in enumerate(self._shares):
+            if own := {
+                i - share.start: seed for i, seed in seeds.items() if share.start <= i < share.stop
+            }:
+                requests[worker] = ("reset", own)
+        answers = self._ask(requests)
+        return {
+            self._shares[w].start + i: one
+            for w, found in answers.items()
+            for i, one in found.items()
+        }
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
+        requests = {
+            w: ("step", actions[share], active[share]) for w, share in enumerate(self._shares)
+        }
+        observations, rewards, terminated, truncated, valid, infos = zip(
+            *self._ask(requests).values(), strict=True
+        )
+        return Outcome(
+            {name: np.concatenate([one[name] for one in observations]) for name in observations[0]},
+            np.concatenate(rewards),
+            np.concatenate(terminated),
+            np.concatenate(truncated),
+            np.concatenate(valid),
+            [info for share in infos for info in share],
+        )
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.close()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for process in self._processes:
+            process.join(max(0, deadline - time.monotonic()))
+            process.kill()
+            process.join()
+
+
+def _serve(pipe: Connection, recipe: bytes, size: int) -> None:
+    # A terminal or a scheduler signals the whole group. The parent needs us until it has saved.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    envs, name = None, "the environment"
+    try:
+        source, config = pickle.loads(recipe)
+        name, first = source.name, make_one(source, config)
+        if is_vector(first):
+            first.close()
+            raise UsageError(
+                f"{name} is a vector environment, which steps itself: leave num_workers at 0."
+            )
+        envs = LocalEnvs(source, config, size, first)
+        answer: Any = envs.traits
+        while _send(pipe, None, answer) and (request := _next_request(pipe)):
+            answer = getattr(envs, request[0])(*request[1:])
+    except (Unusable, UsageError) as error:
+        _send(pipe, error, None)
+    except Exception:
+        _send(
+            pipe, EnvError(f"A worker of {name} raised an error:\n\n{traceback.format_exc()}"), None
+        )
+    finally:
+        if envs:
+            envs.close()
+
+
+def _send(pipe: Connection, error: Exception | None, answer: Any) -> bool:
+    try:
+        pipe.send((error, answer))
+    except OSError:
+        return False
+    return True
+
+
+def _next_request(pipe: Connection) -> tuple[Any, ...] | None:
+    try:
+        return pipe.recv()
+    except (EOFError, OSError):
+        return None
+
+
+def _exit_with_parent() -> None:
+    """Leave no orphan, even if the parent is killed while the environment hangs."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    time.sleep(1)  # An environment that does not hang gets to close.
+    os._exit(1)

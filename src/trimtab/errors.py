@@ -1,0 +1,43 @@
+"""The errors that Trimtab raises on purpose, and helpers that word them."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class TrimtabError(Exception):
+    """An error whose message says all that is needed; the command shows no traceback for it."""
+
+
+class UsageError(TrimtabError, ValueError):
+    """A bad argument, setting or file."""
+
+
+class EnvError(TrimtabError, RuntimeError):
+    """An environment returned something unusable, or its worker failed."""
+
+
+class DivergedError(TrimtabError, FloatingPointError):
+    """A loss or a weight is no longer finite."""
+
+
+class StorageError(TrimtabError, OSError):
+    """A file could not be written. What was saved before is intact."""
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """A sentence that proposes the nearest valid word, or nothing if none is near."""
+    nearest = difflib.get_close_matches(word, list(valid), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"This needs the {extra!r} extra ({error}). "
+            f'In the Trimtab checkout, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,70 @@
+"""Reads policy files. Nothing that a file names is ever imported or run."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from trimtab.agents.policy import POLICY_FORMAT, Acting, Policy
+from trimtab.config.off_policy import OffPolicyConfig
+from trimtab.errors import UsageError
+from trimtab.networks.interface import NetworkFactory
+from trimtab.runs import arrays
+from trimtab.runs.folder import POLICY_FILES
+from trimtab.spaces import Spaces
+
+
+def load(
+    path: str | os.PathLike[str],
+    which: Literal["latest", "best"] = "latest",
+    *,
+    network: NetworkFactory | None = None,
+) -> Policy:
+    """Load a policy file, or a run folder's latest or best policy.
+
+    A policy that was trained with your own `network` needs that function again.
+    """
+    file = _find(Path(path).expanduser(), which)
+    named, metadata = arrays.read(file, POLICY_FORMAT)
+    if metadata.get("custom_network") and network is None:
+        raise UsageError(
+            f"{file} was trained with a custom network. In Python, pass it again: network=..."
+        )
+    try:
+        config = OffPolicyConfig.from_dict(metadata["settings"], str(metadata["agent"]))
+        factory = network if metadata["custom_network"] else None
+        env = {key: metadata["env"][key] for key in ("name", "kwargs", "importable")}
+        spaces = Spaces.from_dict(metadata["spaces"])
+        acting = Acting(config, spaces, factory, env)
+        weights = arrays.fill(acting.template(), named)
+        if not all(np.isfinite(array).all() for array in named.values()):
+            raise ValueError("its weights are not finite")
+        return Policy(acting, weights, int(metadata["step"]))
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        if metadata.get("custom_network"):
+            raise UsageError(f"{file} does not fit this network: {error}.") from error
+        raise POLICY_FORMAT.damaged(file, error) from error
+
+
+def as_policy(policy: Policy | str | os.PathLike[str]) -> Policy:
+    if not isinstance(policy, Policy | str | os.PathLike):
+        raise UsageError(f"Expected a policy, such as run.policy, or its path; got {policy!r:.80}.")
+    return policy if isinstance(policy, Policy) else load(policy)
+
+
+def _find(path: Path, which: str) -> Path:
+    if which not in POLICY_FILES:
+        raise UsageError(f"which must be 'latest' or 'best'; got {which!r}.")
+    if not path.exists():
+        raise UsageError(f"There is no run folder or policy file {path}.")
+    if not path.is_dir():
+        return path
+    if not (file := path / POLICY_FILES[which]).exists():
+        when = (
+            "an evaluation"
+            if which == "best"
+            else "an evaluation, a checkpoint or the end of training"
+        )
+        raise UsageError(f"{path} has no {file.name}. A run writes it at {when}.")
+    return file

@@ -1,0 +1,41 @@
+"""The off-policy family's equations. Every array is [B], and every loss a scalar."""
+
+import jax
+
+from trimtab.types import Array
+
+
+def _check_batch(*arrays: Array) -> None:
+    # [B] against [B, 1] would broadcast to [B, B] and train on nonsense without a word.
+    shapes = [array.shape for array in arrays]
+    assert len(set(shapes)) == 1 and len(shapes[0]) == 1, f"expected equal [B] shapes: {shapes}"
+
+
+def soft_value(q: Array, log_prob: Array, alpha: Array) -> Array:
+    """Q − α log π"""
+    _check_batch(q, log_prob)
+    return q - alpha * log_prob
+
+
+def td_target(rewards: Array, discounts: Array, next_values: Array) -> Array:
+    """y = Σ γʲ rⱼ + γᵏ (1 − terminated) V(s′), given that sum and that discount."""
+    _check_batch(rewards, discounts, next_values)
+    return rewards + discounts * next_values
+
+
+def critic_loss(values: Array, targets: Array) -> Array:
+    """mean (Q − y)², with y held constant."""
+    _check_batch(values, targets)
+    return ((values - jax.lax.stop_gradient(targets)) ** 2).mean()
+
+
+def actor_loss(values: Array) -> Array:
+    """The negative mean of Q, or of the soft value, at the actor's own actions."""
+    _check_batch(values)
+    return -values.mean()
+
+
+def temperature_loss(log_alpha: Array, log_prob: Array, target_entropy: float) -> Array:
+    """−log α · mean(log π + target entropy), with log π held constant."""
+    _check_batch(log_prob)
+    return -log_alpha * (jax.lax.stop_gradient(log_prob) + target_entropy).mean()

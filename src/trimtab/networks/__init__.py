@@ -1,0 +1,1 @@
+"""Networks as plain pytrees with `init` and `apply`."""

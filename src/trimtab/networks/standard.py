@@ -1,0 +1,101 @@
+"""The built-in network: convolutions for each image, then dense layers over everything."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from trimtab.networks.interface import Inputs, Network
+from trimtab.networks.layers import Arrays, BatchNorm, Conv, Dense, Layer, LayerNorm, Relu
+from trimtab.types import Array
+
+Stage = dict[str, Layer]  # Layers in order, by the names that their arrays have in files.
+Variables = dict[str, Arrays]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """image → encoder; vector → entry; both → trunk; with the action → head."""
+
+    encoder: Stage
+    entry: Stage
+    trunk: Stage
+    head: Stage
+
+    def network(self) -> Network:
+        return Network(self._init, self._apply)
+
+    def _forward(self, inputs: Inputs, call: Callable[[str, Layer, Array], Array]) -> Array:
+        def through(stage: Stage, x: Array, prefix: str = "") -> Array:
+            for name, layer in stage.items():
+                x = call(prefix + name, layer, x)
+            return x
+
+        features = [through(self.entry, inputs.vector)] if inputs.vector.shape[1] else []
+        for name, image in sorted(inputs.images.items()):
+            features.append(through(self.encoder, image, f"{name}/").reshape(len(image), -1))
+        x = through(self.trunk, jnp.concatenate(features, axis=1))
+        if inputs.action is not None:
+            x = jnp.concatenate([x, inputs.action], axis=1)
+        return through(self.head, x)
+
+    def _init(self, key: Array, inputs: Inputs) -> tuple[Variables, Variables]:
+        params: Variables = {}
+        state: Variables = {}
+        counter = itertools.count()
+
+        def call(name: str, layer: Layer, x: Array) -> Array:
+            params[name], state[name] = layer.init(
+                jax.random.fold_in(key, next(counter)), x.shape[-1]
+            )
+            return layer.apply(params[name], state[name], x, False)[0]
+
+        self._forward(inputs, call)
+        return params, state
+
+    def _apply(
+        self, params: Variables, state: Variables, inputs: Inputs, training: bool
+    ) -> tuple[Array, Variables]:
+        state = dict(state)
+
+        def call(name: str, layer: Layer, x: Array) -> Array:
+            x, state[name] = layer.apply(params[name], state[name], x, training)
+            return x
+
+        return self._forward(inputs, call), state
+
+
+def architecture(
+    hidden: tuple[int, ...],
+    outputs: int,
+    *,
+    conv_filters: tuple[int, ...],
+    action_layer: int | None,
+    batch_norm: bool,
+    layer_norm: bool,
+    last_layer_init: float | None,
+    precision: str,
+) -> Architecture:
+    """Batch norm covers the input and the layers before the action; with no action, all of them."""
+    encoder: Stage = {}
+    for i, filters in enumerate(conv_filters):
+        encoder[f"conv{i}"] = Conv(filters, precision)
+        if batch_norm:
+            encoder[f"conv{i}_batch_norm"] = BatchNorm()
+        encoder[f"conv{i}_relu"] = Relu()
+    trunk: Stage = {}
+    head: Stage = {}
+    for i, width in enumerate(hidden):
+        stage = trunk if action_layer is None or i < action_layer else head
+        stage[f"dense{i}"] = Dense(width, precision)
+        if batch_norm and stage is trunk:
+            stage[f"dense{i}_batch_norm"] = BatchNorm()
+        if layer_norm:
+            stage[f"dense{i}_layer_norm"] = LayerNorm()
+        stage[f"dense{i}_relu"] = Relu()
+    head["output"] = Dense(outputs, precision, last_layer_init)
+    return Architecture(
+        encoder, {"input_batch_norm": BatchNorm()} if batch_norm else {}, trunk, head
+    )

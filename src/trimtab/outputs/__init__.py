@@ -1,0 +1,1 @@
+"""What a policy is turned into: ONNX files and videos."""

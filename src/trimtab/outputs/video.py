@@ -1,0 +1,122 @@
+"""Films an evaluation, as MP4 or GIF."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from trimtab.agents.policy import Policy
+from trimtab.envs import quirks
+from trimtab.envs.local import LocalEnvs, make_one
+from trimtab.envs.vector import is_vector
+from trimtab.errors import UsageError, import_extra
+from trimtab.evaluation import play, policy_source
+from trimtab.runs import files
+
+GIF_RATE, GIF_SIDE, GIF_FRAMES = 25, 320, 1_500  # A GIF is built in memory, so it is kept small.
+MP4_RATE = 60
+AddFrame = Callable[[np.ndarray], None]
+
+
+class _Camera(gym.Wrapper):
+    """Sits below action repeat, so that the film shows every step of the simulator."""
+
+    def __init__(self, env: gym.Env, add: AddFrame, stride: int):
+        super().__init__(env)
+        self._add, self._stride, self._steps = add, stride, 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        result = self.env.reset(seed=seed)
+        self._add(quirks.render(self.env))
+        return result
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self._steps += 1
+        if self._steps % self._stride == 0:
+            self._add(quirks.render(self.env))
+        return result
+
+
+def film(
+    policy: Policy,
+    path: Path,
+    env: Any,
+    env_kwargs: Mapping[str, Any] | None,
+    seed: int,
+    max_steps: int | None,
+) -> None:
+    """Film the first episode that `evaluate` plays with this seed, in real time."""
+    suffix = check_video_name(path)
+    source, config = policy_source(policy, env, env_kwargs), policy._acting.config
+    # A pixel policy must see frames of the size it was trained on.
+    made = (
+        None
+        if source.pool
+        else make_one(source, config)
+        if config.pixels
+        else source.make(render=True)
+    )
+    with contextlib.ExitStack() as stack:
+        if made is not None:
+            stack.callback(quirks.close, made)
+        if made is None or is_vector(made):
+            raise UsageError(
+                f"A video needs a single environment, and {source.name} is a vector one. Give --env."
+            )
+        quirks.enable_rendering(made, source.name)
+        rate = quirks.frames_per_second(made)
+        stride = int(np.ceil(rate / (GIF_RATE if suffix == ".gif" else MP4_RATE)))
+        partial = stack.enter_context(files.replacing(path))
+        add = stack.enter_context((_gif if suffix == ".gif" else _mp4)(partial, rate / stride))
+        camera = _Camera(made, add, stride)
+        play(
+            policy,
+            LocalEnvs(dataclasses.replace(source, instance=camera), config, 1, camera),
+            1,
+            seed,
+            max_steps,
+        )
+
+
+def check_video_name(path: Path) -> str:
+    suffix = path.suffix.lower()
+    if suffix not in (".mp4", ".gif"):
+        raise UsageError(f"A video's name must end in .mp4 or .gif; got {path}.")
+    if suffix == ".mp4":
+        import_extra("imageio_ffmpeg", "video")
+    return suffix
+
+
+@contextlib.contextmanager
+def _mp4(path: Path, rate: float) -> Iterator[AddFrame]:
+    imageio = import_extra("imageio.v2", "video")
+    with imageio.get_writer(
+        path.absolute(), format="FFMPEG", fps=rate, macro_block_size=1
+    ) as writer:
+        # H.264 needs even sides.
+        yield lambda frame: writer.append_data(
+            frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2]
+        )
+
+
+@contextlib.contextmanager
+def _gif(path: Path, rate: float) -> Iterator[AddFrame]:
+    images: list[Image.Image] = []
+
+    def add(frame: np.ndarray) -> None:
+        if len(images) < GIF_FRAMES:
+            image = Image.fromarray(frame)
+            image.thumbnail((GIF_SIDE, GIF_SIDE))
+            images.append(image.quantize(method=Image.Quantize.FASTOCTREE))
+
+    yield add
+    with files.writing(path):
+        images[0].save(
+            path, "GIF", save_all=True, append_images=images[1:], duration=1000 / rate, loop=0
+        )

@@ -1,0 +1,121 @@
+"""The run folder: its names, its lock and its text files."""
+
+import contextlib
+import csv
+import io
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from trimtab.errors import UsageError
+from trimtab.runs import files
+from trimtab.runs.arrays import Format
+from trimtab.types import Evaluation
+
+RUN_FORMAT = Format("run", version=1)
+POLICY_FILES = {"latest": "policy.safetensors", "best": "best.safetensors"}
+_EVALUATION_COLUMNS = ("step", "return", "return_std", "length", "episodes", "wall_time")
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]):
+        self.path = Path(path).expanduser().absolute()
+        self.record = self.path / "run.json"
+        self.evaluations = self.path / "evaluations.csv"
+        self.diagnostics = self.path / "diagnostics.csv"
+        self.policy, self.best = (self.path / name for name in POLICY_FILES.values())
+        self.checkpoint = self.path / "checkpoint"
+        self.tensorboard = self.path / "tensorboard"
+
+    def _contents(self) -> list[Path]:
+        """What belongs to a run. Anything else in the folder is the user's."""
+        ours = (
+            self.record,
+            self.evaluations,
+            self.diagnostics,
+            self.policy,
+            self.best,
+            self.checkpoint,
+            self.tensorboard,
+        )
+        return [path for path in ours if path.exists()]
+
+    def check_free(self, overwrite: bool) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise UsageError(f"{self.path} is a file; a run needs a folder.")
+        if not overwrite and (found := self._contents()):
+            raise UsageError(
+                f"{self.path} already holds a run ({found[0].name}). Continue it with resume, choose "
+                "another folder, or replace it with overwrite."
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system drops the lock when its process ends, however it ends."""
+        lock = filelock.FileLock(self.path / ".lock")
+        with files.writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(filelock.Timeout):
+                lock.acquire(blocking=False)
+        if not lock.is_locked:
+            raise UsageError(f"Another process is writing the run in {self.path}.")
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def clear(self) -> None:
+        with files.writing(self.path):
+            for path in self._contents():
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def write_record(self, record: Mapping[str, Any]) -> None:
+        text = json.dumps({"format_version": RUN_FORMAT.version, **record}, indent=2)
+        files.write(self.record, f"{text}\n".encode())
+
+    def check_run(self) -> None:
+        if not self.record.is_file():
+            raise UsageError(f"{self.path} holds no run: there is no run.json.")
+
+    def read_record(self) -> dict[str, Any]:
+        try:
+            record = json.loads(self.record.read_bytes())
+            version = record.pop("format_version", None)
+        except (ValueError, AttributeError, TypeError) as error:
+            raise RUN_FORMAT.damaged(self.record, error) from error
+        RUN_FORMAT.check_version(self.record, version)
+        return record
+
+    def write_evaluations(self, evaluations: Sequence[Evaluation]) -> None:
+        rows = []
+        for one in evaluations:
+            length = sum(one.lengths) / len(one.lengths)
+            values = (
+                one.step,
+                one.mean,
+                one.std,
+                length,
+                len(one.returns),
+                round(one.wall_time, 3),
+            )
+            # The prefix also keeps a spreadsheet from reading a user's key as a formula.
+            infos = {f"info/{key}": value for key, value in one.metrics.items()}
+            rows.append(dict(zip(_EVALUATION_COLUMNS, values, strict=True)) | infos)
+        _write_table(self.evaluations, _EVALUATION_COLUMNS, rows)
+
+    def write_diagnostics(self, rows: Sequence[Mapping[str, float]]) -> None:
+        _write_table(self.diagnostics, ("step",), rows)
+
+
+def _write_table(path: Path, first: Sequence[str], rows: Sequence[Mapping[str, float]]) -> None:
+    columns = dict.fromkeys([*first, *(key for row in rows for key in row)])
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    files.write(path, text.getvalue().encode())

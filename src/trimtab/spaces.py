@@ -1,0 +1,184 @@
+"""Observation and action spaces as plain data, which a policy file can carry."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from trimtab.types import Array, Observations
+
+
+class Unusable(Exception):
+    """A value does not fit its space. Whoever catches this knows the environment and the step."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation."""
+
+    path: tuple[str | int, ...]  # Keys and indices that lead to it.
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "uint8", "int32"]  # As stored.
+    kind: Literal["vector", "discrete", "image"] = "vector"
+    divisor: float = 1.0  # Brings uint8 values into [0, 1].
+    starts: tuple[int, ...] = ()  # Discrete: each element's lowest value.
+    counts: tuple[int, ...] = ()  # Discrete: each element's number of values.
+    layout: str = ""  # Image: the axes, from Stack, Height, Width and Channel.
+    stack: int = 1  # Image: the last axis holds this many steps, and moves on by one each step.
+
+    @cached_property
+    def name(self) -> str:
+        return "/".join(map(str, self.path)) or "observation"
+
+    @property
+    def label(self) -> str:
+        return f"the observation's {self.name!r}" if self.path else "the observation"
+
+    @property
+    def features(self) -> int:
+        """How much this part adds to the networks' vector input."""
+        return {"vector": math.prod(self.shape), "discrete": sum(self.counts), "image": 0}[
+            self.kind
+        ]
+
+    @property
+    def image_axes(self) -> tuple[int, ...]:
+        """The order of a batch's axes that puts height and width first."""
+        return (0, *(1 + self.layout.index(axis) for axis in "HWSC" if axis in self.layout))
+
+    def find(self, observation: Any) -> np.ndarray:
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (LookupError, TypeError):
+            raise Unusable(f"the observation has no {self.name!r}") from None
+        try:
+            value = np.asarray(observation)
+        except ValueError:
+            raise Unusable(f"{self.label} has rows of different lengths") from None
+        if value.dtype.kind not in "biuf":
+            raise Unusable(f"{self.label} is not an array of numbers: {observation!r:.80}")
+        return value
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape != self.shape and {shape, self.shape} != {(), (1,)}:
+            raise Unusable(f"{self.label} has shape {shape}, but its space has shape {self.shape}")
+
+    def convert(self, values: np.ndarray) -> np.ndarray:
+        """Check a batch [B, ...] and return a copy in the stored type."""
+        values = values.reshape(len(values), *self.shape)
+        if values.dtype.kind == "f" and not (np.abs(values) <= _FLOAT32_MAX).all():
+            raise Unusable(f"{self.label} holds NaN or infinity")
+        if self.kind == "discrete":
+            index = values.reshape(len(values), -1) - np.array(self.starts)
+            if ((index < 0) | (index >= self.counts) | (index % 1 != 0)).any():
+                raise Unusable(f"{self.label} is outside its discrete space")
+        elif self.dtype == "uint8" and values.dtype != np.uint8:
+            if ((values < 0) | (values > 255) | (values % 1 != 0)).any():
+                raise Unusable(f"{self.label} must hold whole numbers from 0 to 255")
+        return values.astype(self.dtype)
+
+
+_FLOAT32_MAX = np.finfo(np.float32).max
+
+
+@dataclass(frozen=True)
+class ActionBox:
+    """A bounded action space. Learners act in [-1, 1], flattened."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.low), np.array(self.high)
+
+    def scale(self, actions: Array) -> np.ndarray:
+        """[B, size] in [-1, 1] to [B, *shape] inside the space."""
+        low, high = self.bounds
+        scaled = (low + high) / 2 + (high - low) / 2 * np.asarray(actions)
+        inside = np.minimum(np.maximum(scaled, low), high)
+        return inside.astype(self.dtype).reshape(len(inside), *self.shape)
+
+
+@dataclass(frozen=True)
+class Spaces:
+    parts: tuple[Part, ...]  # Sorted by name, so that the order of a dict's keys never matters.
+    action: ActionBox
+
+    @property
+    def features(self) -> int:
+        return sum(part.features for part in self.parts)
+
+    def zeros(self, *batch: int) -> Observations:
+        return {part.name: np.zeros((*batch, *part.shape), part.dtype) for part in self.parts}
+
+    def take(self, observation: Any) -> Observations:
+        """Copy the parts out of one observation, which its environment may go on to change."""
+        taken = {}
+        for part in self.parts:
+            value = part.find(observation)
+            part.check_shape(value.shape)
+            taken[part.name] = value.reshape(part.shape).copy()
+        return taken
+
+    def stack(self, taken: list[Observations]) -> Observations:
+        """Check observations from `take` and make them a batch."""
+        return {p.name: p.convert(np.array([one[p.name] for one in taken])) for p in self.parts}
+
+    def take_batch(self, observations: Any) -> Observations:
+        """Check and copy an observation whose arrays all have a batch axis in front."""
+        batch = {}
+        for part in self.parts:
+            values = part.find(observations)
+            part.check_shape(values.shape[1:] if values.ndim > len(part.shape) else values.shape)
+            if values.ndim == len(part.shape):
+                raise Unusable(f"{part.label} lacks the batch axis")
+            batch[part.name] = part.convert(values)
+        if len({len(values) for values in batch.values()}) > 1:
+            raise Unusable("the observation's parts have different batch sizes")
+        return batch
+
+    def describe(self) -> str:
+        ways = {"vector": "flat", "discrete": "one-hot", "image": "convolutions"}
+        return ", ".join(
+            f"{part.name} {part.shape} → {ways[part.kind]} {part.layout}".strip()
+            for part in self.parts
+        )
+
+    def mismatch(self, other: "Spaces", *, bounds: bool = True) -> str | None:
+        """How `other` differs from these spaces, if it does."""
+        if self.parts != other.parts:
+            return f"observations are [{other.describe()}], not [{self.describe()}]"
+        if self.action.shape != other.action.shape:
+            return f"actions have shape {other.action.shape}, not {self.action.shape}"
+        if bounds and not np.allclose(self.action.bounds, other.action.bounds, atol=0):
+            return (
+                f"actions lie between {other.action.low} and {other.action.high}, "
+                f"not {self.action.low} and {self.action.high}"
+            )
+        return None
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Spaces":
+        def tupled(fields: dict[str, Any]) -> dict[str, Any]:
+            return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+
+        action = ActionBox(**tupled(data["action"]))
+        if np.dtype(action.dtype).kind != "f" or not math.prod(action.shape) == action.size == len(
+            action.high
+        ):
+            raise ValueError("the action space is inconsistent")
+        return cls(tuple(Part(**tupled(part)) for part in data["parts"]), action)

@@ -1,0 +1,245 @@
+"""`train` and `resume`."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import trimtab
+from trimtab import backend
+from trimtab.agents.policy import Policy
+from trimtab.config.common import cap_defaults
+from trimtab.config.fields import parse
+from trimtab.config.off_policy import OffPolicyConfig, fit_to_run
+from trimtab.config.presets import preset
+from trimtab.envs.source import resolve, resolve_recorded
+from trimtab.errors import UsageError
+from trimtab.loading import load
+from trimtab.networks.interface import NetworkFactory
+from trimtab.runs.checkpoint import CHECKPOINT_FORMAT, Checkpoints, Saved
+from trimtab.runs.folder import RUN_FORMAT, RunFolder
+from trimtab.training.assembly import Plan, assemble
+from trimtab.training.loop import Loop
+from trimtab.training.recorder import read_evaluations
+from trimtab.training.results import Event, Run
+
+_LIBRARIES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "mujoco")
+
+
+def train(
+    agent: str | OffPolicyConfig,
+    env: Any,
+    steps: int | float | str = 1_000_000,
+    *,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+    eval_env: Any = None,
+    eval_env_kwargs: Mapping[str, Any] | None = None,
+    init_from: Policy | str | os.PathLike[str] | None = None,
+    network: NetworkFactory | None = None,
+    callback: Callable[[Event], object] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Train one agent on one environment.
+
+    Args:
+        agent: A preset's name or a config. Further keyword arguments override its settings.
+        env: A Gymnasium id, "package.module:name", or a function that returns a new environment.
+        steps: Agent decisions, summed over environments.
+        seed: Decides everything random in the run.
+        out: The run folder. Without it nothing is written.
+        overwrite: Replace a run that `out` already holds.
+        env_kwargs: Arguments for the environment.
+        eval_env: Evaluate on this environment in place of `env`.
+        eval_env_kwargs: Its arguments, in place of `env_kwargs`.
+        init_from: A run folder, policy file or policy whose networks and normaliser to start from.
+        network: A function `(role, outputs) -> Network` that replaces the built-in networks.
+        callback: Called with an `Event` every `log_every` steps and after each evaluation.
+        progress: Show progress on standard error.
+    """
+    config = (agent if isinstance(agent, OffPolicyConfig) else preset(agent)).replace(**settings)
+    steps, seed = parse("steps", steps, least=1), parse("seed", seed, least=0, most=2**32 - 1)
+    folder = None if out is None else RunFolder(out)
+    if folder:
+        folder.check_free(overwrite)
+    source = eval_source = resolve(env, env_kwargs)
+    if eval_env is not None or eval_env_kwargs is not None:
+        eval_source = resolve(env if eval_env is None else eval_env, eval_env_kwargs)
+    start = None
+    if init_from is not None:
+        start = init_from if isinstance(init_from, Policy) else load(init_from, network=network)
+        config = cap_defaults(config, random_steps=0)
+    plan = Plan(
+        fit_to_run(config, steps),
+        steps,
+        seed,
+        source,
+        eval_source,
+        folder,
+        network,
+        callback,
+        progress,
+        start,
+    )
+    record: dict[str, Any] = {}
+    with contextlib.ExitStack() as stack:
+        checkpoints = Checkpoints(folder.checkpoint) if folder and config.checkpoint_every else None
+        unlock = stack.enter_context(contextlib.ExitStack())  # Entered first, so it is left last.
+        loop = assemble(plan, record, stack, checkpoints, None)
+        loop.collector.reset()
+        record |= _describe(plan, loop, init_from)
+        if folder:
+            unlock.enter_context(folder.locked())
+            folder.check_free(overwrite)
+            folder.clear()
+        _announce(plan, loop)
+        loop.recorder.start(0)
+        loop.engine.choose_actions()
+        if start:
+            loop.save()  # From here on, resuming does not need `init_from` to exist.
+        return loop.run()
+
+
+def resume(
+    path: str | os.PathLike[str],
+    steps: int | float | str | None = None,
+    *,
+    env: Any = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    eval_env: Any = None,
+    eval_env_kwargs: Mapping[str, Any] | None = None,
+    network: NetworkFactory | None = None,
+    callback: Callable[[Event], object] | None = None,
+    progress: bool = True,
+) -> Run:
+    """Continue a run from its last checkpoint. `steps`, a new total, extends it.
+
+    The recorded environments are imported, unless `env` and `eval_env` replace them. A run with a
+    custom `network` needs that function again. The other arguments are those of `train`.
+    """
+    folder = RunFolder(path)
+    folder.check_run()
+    with folder.locked(), contextlib.ExitStack() as stack:
+        record = folder.read_record()
+        try:
+            config = OffPolicyConfig.from_dict(record["settings"], record["agent"])
+            recorded_steps, seed, status = (
+                int(record["steps"]),
+                int(record["seed"]),
+                record["status"],
+            )
+            recorded_env, recorded_eval_env = dict(record["env"]), record["eval_env"]
+            custom, resumes = record["custom_network"], list(record["resumes"])
+        except (LookupError, TypeError, ValueError) as error:
+            raise RUN_FORMAT.damaged(folder.record, repr(error)) from error
+        steps = recorded_steps if steps is None else parse("steps", steps, least=1)
+        if custom != (network is not None):
+            advice = (
+                "a custom network. In Python, pass it again: network=..."
+                if custom
+                else "the built-in networks."
+            )
+            raise UsageError(f"{folder.path} was trained with {advice}")
+        checkpoints = Checkpoints(folder.checkpoint)
+        saved = _last_checkpoint(folder, record, config, checkpoints)
+        step = saved.metadata["step"] if saved else 0
+        if steps < min(step, recorded_steps):
+            raise UsageError(
+                f"{folder.path} is already at step {step:,}; steps is the new total, and is {steps:,}."
+            )
+        if saved and status == "finished" and steps <= step:
+            history = read_evaluations(saved.metadata), saved.metadata["diagnostics"]
+            return Run(load(folder.path, network=network), step, folder.path, config, *history)
+
+        source = eval_source = resolve_recorded(recorded_env, env, env_kwargs)
+        if recorded_eval_env and config.eval_every:
+            same = eval_env is None and recorded_eval_env["name"] == recorded_env["name"]
+            eval_source = resolve_recorded(
+                recorded_eval_env, env if same else eval_env, eval_env_kwargs, "eval_env"
+            )
+        elif eval_env is not None or eval_env_kwargs is not None:
+            eval_source = resolve(eval_env or env or recorded_env["name"], eval_env_kwargs)
+        plan = Plan(config, steps, seed, source, eval_source, folder, network, callback, progress)
+        loop = assemble(plan, record, stack, checkpoints, saved)
+        exact = True
+        if saved:
+            try:
+                exact = loop.restore(saved)
+            except KeyError as error:
+                raise CHECKPOINT_FORMAT.damaged(checkpoints.state, f"it lacks {error}") from error
+        else:
+            loop.collector.reset()
+            loop.engine.choose_actions()
+        record |= {
+            "steps": steps,
+            "resumes": [*resumes, {"step": step, "exact": exact, **_machine()}],
+        }
+        _announce(plan, loop)
+        if not exact:
+            why = (
+                "did not repeat itself"
+                if loop.collector.replayable
+                else "is not replayable (see that setting)"
+            )
+            loop.progress.note(f"{source.name} {why}, so its open episode was cut short.")
+        loop.recorder.start(step)
+        return loop.run()
+
+
+def _last_checkpoint(
+    folder: RunFolder, record: Mapping[str, Any], config: OffPolicyConfig, checkpoints: Checkpoints
+) -> Saved | None:
+    """None if the run was stopped before its first checkpoint, and so starts over."""
+    if not config.checkpoint_every:
+        raise UsageError(
+            f"{folder.path} was trained with checkpoint_every=0. Start a new run from it with init_from."
+        )
+    if checkpoints.state.exists():
+        return checkpoints.load()
+    if record.get("checkpoint_step") is not None or record.get("init_from"):
+        raise UsageError(
+            f"{checkpoints.state} is missing. To go on from the policy, start a new run with init_from."
+        )
+    return None
+
+
+def _machine() -> dict[str, Any]:
+    versions = {"trimtab": trimtab.__version__, "python": platform.python_version()}
+    versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {"device": backend.device_name(), "versions": versions}
+
+
+def _describe(plan: Plan, loop: Loop, init_from: object) -> dict[str, Any]:
+    config = loop.acting.config
+    return {
+        "agent": config.name,
+        "family": "off-policy",
+        "env": plan.source.record(),
+        "eval_env": None if plan.eval_source is plan.source else plan.eval_source.record(),
+        "seed": plan.seed,
+        "steps": plan.steps,
+        "status": "running",
+        "step": 0,
+        "checkpoint_step": None,
+        "error": None,
+        "settings": config.to_dict(),
+        "observations": loop.acting.spaces.describe(),
+        "custom_network": plan.network is not None,
+        "init_from": None if init_from is None else str(init_from),
+        **_machine(),
+        "resumes": [],
+    }
+
+
+def _announce(plan: Plan, loop: Loop) -> None:
+    step, spaces = loop.collector.step, loop.acting.spaces
+    start = f", from step {step:,}" if step else ""
+    loop.progress.note(
+        f"{plan.config.name} on {plan.source.name}, seed {plan.seed}, on {backend.device_name()}{start}"
+    )
+    loop.progress.note(f"Observations: {spaces.describe()}")

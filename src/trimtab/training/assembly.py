@@ -1,0 +1,197 @@
+"""Builds a loop from a plan. Everything that can be refused is refused here, before any write."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from trimtab import backend
+from trimtab.agents.model import Model, Weights
+from trimtab.agents.off_policy.agent import Agent
+from trimtab.agents.policy import POLICY_FORMAT, Acting, Policy
+from trimtab.config.fields import Default
+from trimtab.config.off_policy import OffPolicyConfig
+from trimtab.envs.batch import Envs
+from trimtab.envs.local import LocalEnvs, make_one
+from trimtab.envs.opening import open_envs
+from trimtab.envs.source import Source
+from trimtab.envs.vector import is_vector
+from trimtab.errors import UsageError
+from trimtab.evaluation import check_fit
+from trimtab.networks.interface import NetworkFactory
+from trimtab.runs import arrays
+from trimtab.runs.checkpoint import Checkpoints, Saved
+from trimtab.runs.folder import RunFolder
+from trimtab.seeding import Stream, derive_seed
+from trimtab.spaces import Spaces
+from trimtab.training.collector import Collector
+from trimtab.training.engine import Engine
+from trimtab.training.interruption import Interruption
+from trimtab.training.loop import Loop
+from trimtab.training.memory import Memory
+from trimtab.training.progress import Progress
+from trimtab.training.recorder import Recorder
+from trimtab.training.results import Event
+from trimtab.training.value_bias import ValueBias
+
+_VALUE_BIAS_ENVS = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: OffPolicyConfig
+    steps: int
+    seed: int
+    source: Source
+    eval_source: Source
+    folder: RunFolder | None
+    network: NetworkFactory | None
+    callback: Callable[[Event], object] | None
+    progress: bool
+    init_from: Policy | None = None
+
+    def __post_init__(self) -> None:
+        if self.callback is not None and not callable(self.callback):
+            raise UsageError(
+                f"callback must be a function of one event; got {self.callback!r:.80}."
+            )
+        instance = self.source.instance
+        if (
+            self.config.eval_every
+            and instance is not None
+            and self.eval_source.instance is instance
+        ):
+            raise UsageError(
+                "Evaluation needs environments of its own, and an instance cannot be copied. Pass a "
+                "function that makes a new environment, or train on this one alone with eval_every=0."
+            )
+
+
+def assemble(
+    plan: Plan,
+    record: dict[str, Any],
+    stack: contextlib.ExitStack,
+    checkpoints: Checkpoints | None,
+    saved: Saved | None,
+) -> Loop:
+    """Whatever is opened is closed by `stack`."""
+    started, interruption = time.perf_counter(), Interruption()
+    stack.enter_context(interruption.listening())
+    backend.use_compilation_cache()
+
+    def opened(envs: Envs) -> Envs:
+        stack.callback(envs.close)
+        return envs
+
+    config, step = plan.config, saved.metadata["step"] if saved else 0
+    envs = opened(
+        open_envs(
+            plan.source, config, config.num_envs, derive_seed(plan.seed, Stream.ENVIRONMENTS, step)
+        )
+    )
+    traits = envs.traits
+    if traits.size != config.num_envs and not isinstance(config.num_envs, Default):
+        raise UsageError(
+            f"num_envs is {config.num_envs}, but {traits.name} is {traits.size} environment(s)."
+        )
+    config = config.replace(num_envs=traits.size)
+    if saved and (difference := Spaces.from_dict(saved.metadata["spaces"]).mismatch(traits.spaces)):
+        raise UsageError(f"The environment {traits.name} does not fit this run: its {difference}.")
+    eval_envs = None
+    if config.eval_every:
+        size = min(config.eval_episodes, config.eval_num_envs)
+        eval_envs = opened(
+            open_envs(plan.eval_source, config, size, derive_seed(plan.seed, Stream.EVALUATION))
+        )
+        check_fit(traits.spaces, eval_envs)
+
+    evaluated_on = plan.eval_source if config.eval_every else plan.source
+    acting = Acting(config, traits.spaces, plan.network, evaluated_on.record())
+    template = _checked_template(acting)
+    weights = _borrow(plan.init_from, acting, template) if plan.init_from else None
+    replayable = traits.seeded and (
+        traits.simulator if config.replayable is None else config.replayable
+    )
+    collector, model = (
+        Collector(envs, plan.seed, replayable),
+        Model(config, traits.spaces, plan.network),
+    )
+    value_bias = None
+    if config.value_bias:
+        value_bias = ValueBias(
+            model, collector, opened(_playout_envs(plan.source, config, replayable)), plan.seed
+        )
+    memory = Memory(config, traits.spaces, plan.steps, checkpoints if saved else None)
+    engine = stack.enter_context(
+        contextlib.closing(Engine(Agent(model), collector, memory, plan.seed, weights))
+    )
+    recorder = stack.enter_context(contextlib.closing(Recorder(plan.folder, record)))
+    progress = stack.enter_context(contextlib.closing(Progress(plan.steps, plan.progress)))
+    return Loop(
+        steps=plan.steps,
+        seed=plan.seed,
+        acting=acting,
+        collector=collector,
+        engine=engine,
+        eval_envs=eval_envs,
+        value_bias=value_bias,
+        recorder=recorder,
+        checkpoints=checkpoints,
+        progress=progress,
+        interruption=interruption,
+        callback=plan.callback,
+        started=started,
+    )
+
+
+def _checked_template(acting: Acting) -> Weights:
+    template = acting.template()
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(template))
+    if size > POLICY_FORMAT.max_bytes - POLICY_FORMAT.max_header_bytes:
+        raise UsageError(
+            f"These networks take {size / 2**30:,.1f} GiB, and a policy file may have 1 GiB."
+        )
+    if acting.model.factory:  # Tracing checks the shapes that the user's networks return.
+        jax.eval_shape(acting.model.value, template, acting.spaces.zeros(2))
+    return template
+
+
+def _borrow(policy: Policy, acting: Acting, template: Weights) -> Weights:
+    """The weights of `init_from`, if they fit the new run."""
+    old, new = policy._acting.config, acting.config
+    if difference := policy._acting.spaces.mismatch(acting.spaces, bounds=False):
+        raise UsageError(f"init_from does not fit the environment: its {difference}.")
+    # The first two change the units of the critics, without changing any shape.
+    meanings = ("normalize_rewards", "reward_scale", "normalize_observations", "policy")
+    shapes = ("hidden", "actor_hidden", "conv_filters", "batch_norm", "layer_norm", "action_layer")
+    counts = ("critics", "critic_target", "value_network")
+    for name in meanings + shapes + counts:
+        if getattr(old, name) != getattr(new, name):
+            raise UsageError(
+                f"init_from was trained with {name}={getattr(old, name)!r}, and this run has "
+                f"{name}={getattr(new, name)!r}. They must be the same."
+            )
+    weights: Weights = arrays.fill(template, arrays.by_name(policy._weights))
+    if new.entropy == "learned" and old.entropy != "learned":
+        return weights._replace(log_alpha=jax.numpy.log(jax.numpy.float32(new.alpha)))
+    return weights
+
+
+def _playout_envs(source: Source, config: OffPolicyConfig, replayable: bool) -> Envs:
+    if replayable and source.instance is None:
+        if not is_vector(first := make_one(source, config)):
+            return LocalEnvs(
+                source,
+                config,
+                min(_VALUE_BIAS_ENVS, config.value_bias_samples),
+                first,
+                past_time_limit=True,
+            )
+        first.close()
+    raise UsageError(
+        f"value_bias needs copies of a single simulator whose state can be restored. If {source.name} "
+        "repeats itself given a seed and actions, pass it by name or as a function, with replayable=True."
+    )

@@ -1,0 +1,132 @@
+"""Steps the training environments, and turns what they return into transitions."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from trimtab.envs.batch import Envs, blaming, row, set_rows
+from trimtab.envs.episodes import Episode, Tally
+from trimtab.envs.restoring import LONGEST_REPLAY, replay_episodes
+from trimtab.errors import DivergedError
+from trimtab.runs import arrays
+from trimtab.seeding import Stream, derive_seed
+from trimtab.types import Transitions
+
+
+class Collector:
+    def __init__(self, envs: Envs, seed: int, replayable: bool):
+        self.envs, self._seed, self.replayable = envs, seed, replayable
+        self.size = envs.traits.size
+        self.step = 0
+        self.observations = envs.traits.spaces.zeros(self.size)
+        self.first = np.ones(self.size, bool)  # Whether the next action is its episode's first.
+        self.finished: list[Episode] = []  # Since the last log.
+        self.observer: Callable[[], None] | None = None  # Called before `observations` moves on.
+        self._episodes = np.zeros(self.size, np.int64)
+        self._tally = Tally(self.size)
+        self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY if replayable else 0)
+        self._everyone = np.ones(self.size, bool)
+
+    def episode_seed(self, index: int) -> int:
+        return derive_seed(self._seed, Stream.ENVIRONMENTS, index, int(self._episodes[index]))
+
+    def episode_actions(self, index: int) -> np.ndarray | None:
+        """The open episode's actions so far, unless it is too long to keep them."""
+        skipped = len(self._actions) - self._tally.lengths[index]
+        if skipped < 0:
+            return None
+        return np.array([batch[index] for batch in list(self._actions)[skipped:]], np.float32)
+
+    def reset(self, which: np.ndarray | None = None) -> None:
+        which = self._everyone if which is None else which
+        seeds = {i: self.episode_seed(i) for i in which.nonzero()[0].tolist()}
+        with blaming(self.envs.traits.name, f"on its reset at step {self.step:,}"):
+            set_rows(self.observations, self.envs.reset(seeds))
+
+    def advance(self, actions: np.ndarray) -> Transitions:
+        """Take one step everywhere. The arrays of the result start with the axis [E]."""
+        if np.isnan(actions).any():
+            raise diverged(self.step, "the policy's action")
+        with blaming(self.envs.traits.name, f"at step {self.step + 1:,}"):
+            outcome = self.envs.step(actions, self._everyone)
+        self.step += int(np.count_nonzero(outcome.valid))
+        self._tally.add(outcome)
+        self._actions.append(actions)
+        if self.observer:
+            self.observer()
+        ended = (outcome.terminated | outcome.truncated) & outcome.valid
+        rewards = outcome.rewards.astype(np.float32)
+        new = Transitions(
+            self.observations,
+            actions,
+            rewards,
+            outcome.observations,
+            outcome.terminated,
+            ended,
+            outcome.valid,
+        )
+        self.observations, self.first = outcome.observations, ended | ~outcome.valid
+        if ended.any():
+            self.finished += self._start_next(ended)
+        return new
+
+    def _start_next(self, which: np.ndarray) -> list[Episode]:
+        episodes = [self._tally.finish(i) for i in which.nonzero()[0].tolist()]
+        while len(self._actions) > self._tally.lengths.max():
+            self._actions.popleft()
+        self._episodes += which
+        self.observations = {name: values.copy() for name, values in self.observations.items()}
+        self.first = self.first | which
+        self.reset(which)
+        return episodes
+
+    def snapshot(self) -> arrays.Named:
+        return arrays.by_name(self._saved())
+
+    def _saved(self) -> dict[str, Any]:
+        shape = (len(self._actions), self.size, self.envs.traits.spaces.action.size)
+        return {
+            "step": np.int64(self.step),
+            "observations": self.observations,
+            "episodes": self._episodes,
+            "returns": self._tally.returns,
+            "lengths": self._tally.lengths,
+            "actions": np.array(self._actions, np.float32).reshape(shape),
+        }
+
+    def restore(self, saved: arrays.Named) -> np.ndarray:
+        """Go back to a snapshot. Returns the environments whose open episode had to be cut short."""
+        self.step, self._episodes = int(saved["step"]), saved["episodes"].copy()
+        self._tally.lengths = saved["lengths"].copy()
+        self._actions.extend(saved["actions"])
+        cut = self._everyone.copy()
+        if self.replayable:
+            played = [self.episode_actions(i) for i in range(self.size)]
+            seeds = [self.episode_seed(i) for i in range(self.size)]
+            with blaming(self.envs.traits.name, "while its episode was replayed"):
+                self.observations, self._tally, ended = replay_episodes(
+                    self.envs, seeds, [np.zeros(0) if one is None else one for one in played]
+                )
+            expected = arrays.under("observations", saved)
+            for i in range(self.size):
+                reached = row(self.observations, i)
+                same = all(np.array_equal(reached[name], expected[name][i]) for name in reached)
+                cut[i] = (
+                    played[i] is None
+                    or ended[i]
+                    or not same
+                    or self._tally.returns[i] != saved["returns"][i]
+                )
+        self.first = saved["lengths"] == 0
+        if cut.any():
+            self._start_next(cut)
+        return cut
+
+
+def diverged(step: int, what: str) -> DivergedError:
+    return DivergedError(
+        f"Training diverged by step {step:,}: {what} is not finite. Files saved earlier are intact. "
+        "Try lower learning rates, or normalize_observations and normalize_rewards."
+    )

@@ -1,0 +1,86 @@
+"""Decides how much of the replay buffer to allocate, and grows it when a run needs more."""
+
+import functools
+import math
+
+import jax
+import numpy as np
+
+from trimtab import backend, replay
+from trimtab.config.off_policy import OffPolicyConfig
+from trimtab.errors import UsageError
+from trimtab.runs.checkpoint import Checkpoints, Ring
+from trimtab.spaces import Spaces
+from trimtab.types import Transitions
+
+# Final observations start with room for episodes of this mean length, and for a few at least.
+_EXPECTED_EPISODE = 20
+_FEWEST_SLOTS = 64
+
+
+class Memory:
+    """Owns the buffer. Sampling depends on what is stored, never on how much is allocated."""
+
+    def __init__(
+        self, config: OffPolicyConfig, spaces: Spaces, steps: int, saved: Checkpoints | None = None
+    ):
+        self._spaces, self._envs = spaces, config.num_envs
+        self._limit = math.ceil(config.buffer_size / config.num_envs)
+        self._capacity = min(self._limit, math.ceil(steps / config.num_envs))
+        slots = min(self._capacity + 1, max(_FEWEST_SLOTS, self._capacity // _EXPECTED_EPISODE))
+        if saved:
+            self._capacity = max(self._capacity, saved.rows("steps") - replay.spare_rows(spaces))
+            slots = saved.rows("finals")
+        self._slots = slots
+        self._check_size()
+        self.buffer: replay.Replay = jax.jit(self._empty)()
+        self._counts = np.zeros(config.num_envs, np.int64)
+        self._slots_in_use = jax.jit(functools.partial(replay.slots_in_use, spaces))
+
+    def _empty(self) -> replay.Replay:
+        return replay.init(self._spaces, self._envs, self._capacity, self._slots)
+
+    def _check_size(self) -> None:
+        shapes = jax.tree.leaves(jax.eval_shape(lambda: self._empty()))
+        needed, available = sum(x.size * x.dtype.itemsize for x in shapes), backend.device_memory()
+        if needed > available:
+            raise UsageError(
+                f"Replay for {self._capacity * self._envs:,} steps needs {needed / 1e9:,.1f} GB, and this "
+                f"device has {available / 1e9:,.1f} GB of memory. Lower buffer_size."
+            )
+
+    def make_room(self, new: Transitions) -> None:
+        self._counts += new.valid.sum(0)
+        if self._capacity < self._limit and self._counts.max() > self._capacity:
+            # Environments that spend steps on resetting fill their columns unevenly.
+            before = self._capacity
+            self._capacity = min(self._limit, math.ceil(1.1 * self._counts.max()))
+            self._check_size()
+            self.buffer = replay.grow_steps(self.buffer, self._capacity - before)
+        if new.ended.any():
+            self.reserve_finals(new.ended.sum(0))
+
+    def reserve_finals(self, more: np.ndarray) -> None:
+        needed = (np.asarray(self._slots_in_use(self.buffer)) + more).max()
+        if needed > self._slots:
+            # Growing means compiling again, so go straight to what episodes this short will need.
+            expected = needed * max(1, self._capacity / self._counts.max())
+            factor = math.ceil(max(needed, min(expected, 8 * self._slots)) / self._slots)
+            self._slots *= factor
+            self._check_size()
+            self.buffer = replay.grow_finals(self.buffer, factor)
+
+    def rings(self) -> dict[str, Ring]:
+        buffer = self.buffer
+        return {
+            "steps": Ring(buffer.steps, np.array(buffer.count)),
+            "finals": Ring(buffer.finals, np.array(buffer.episode)),
+        }
+
+    def restore(self, saved: Checkpoints) -> None:
+        steps, count = saved.load_ring("steps", self.buffer.steps)
+        finals, episode = saved.load_ring("finals", self.buffer.finals)
+        self.buffer = replay.Replay(
+            steps, finals, *jax.device_put((np.int32(count), np.int32(episode)))
+        )
+        self._counts = count.astype(np.int64)

@@ -1,0 +1,86 @@
+"""A run's history, and its copy in the run folder if there is one."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from trimtab.agents.policy import Acting, Policy
+from trimtab.runs import arrays, files
+from trimtab.runs.folder import RunFolder
+from trimtab.runs.tensorboard import EventFile
+from trimtab.types import Evaluation
+
+
+def read_evaluations(metadata: Mapping[str, Any]) -> list[Evaluation]:
+    return [
+        Evaluation(**{**one, "returns": tuple(one["returns"]), "lengths": tuple(one["lengths"])})
+        for one in metadata["evaluations"]
+    ]
+
+
+class Recorder:
+    def __init__(self, folder: RunFolder | None, record: dict[str, Any]):
+        self.folder, self.record = folder, record
+        self.evaluations: list[Evaluation] = []
+        self.diagnostics: list[dict[str, float]] = []
+        self._best: Policy | None = None
+        self._events: EventFile | None = None
+
+    def start(self, step: int) -> None:
+        """Bring the files in line with the history, which a resumed run takes from its checkpoint."""
+        self.update(status="running", step=step, error=None)
+        if folder := self.folder:
+            self._events = EventFile(folder.tensorboard, step)
+            folder.write_evaluations(self.evaluations)
+            folder.write_diagnostics(self.diagnostics)
+            if self._best:
+                self._best.save(folder.best)
+            else:
+                with files.writing(folder.best):
+                    folder.best.unlink(missing_ok=True)
+
+    def update(self, **changes: Any) -> None:
+        self.record |= changes
+        if self.folder:
+            self.folder.write_record(self.record)
+
+    def log(self, step: int, metrics: Mapping[str, float]) -> None:
+        if self._events:
+            self._events.scalars(step, metrics)
+
+    def save_policy(self, policy: Policy) -> None:
+        if self.folder:
+            policy.save(self.folder.policy)
+
+    def add_evaluation(self, evaluation: Evaluation, policy: Policy) -> None:
+        is_best = all(evaluation.mean > earlier.mean for earlier in self.evaluations)
+        self.evaluations.append(evaluation)
+        if self.folder:
+            self.save_policy(policy)
+            if is_best:
+                self._best = policy
+                policy.save(self.folder.best)
+            self.folder.write_evaluations(self.evaluations)
+
+    def add_diagnostics(self, step: int, measured: Mapping[str, float]) -> None:
+        self.diagnostics.append({"step": step, **measured})
+        if self.folder:
+            self.folder.write_diagnostics(self.diagnostics)
+
+    def snapshot(self) -> tuple[arrays.Named, dict[str, Any]]:
+        best = self._best
+        metadata = {
+            "evaluations": [dataclasses.asdict(one) for one in self.evaluations],
+            "diagnostics": self.diagnostics,
+            "best_step": best.step if best else None,
+        }
+        return arrays.by_name(best._weights) if best else {}, metadata
+
+    def restore(self, acting: Acting, best: arrays.Named, metadata: Mapping[str, Any]) -> None:
+        self.evaluations, self.diagnostics = read_evaluations(metadata), metadata["diagnostics"]
+        if best:
+            self._best = Policy(acting, arrays.fill(acting.template(), best), metadata["best_step"])
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()

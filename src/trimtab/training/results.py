@@ -1,0 +1,48 @@
+"""What training hands to the user."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trimtab.agents.policy import Policy
+from trimtab.config.off_policy import OffPolicyConfig
+from trimtab.types import Evaluation
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that has finished, or that its callback stopped."""
+
+    policy: Policy
+    step: int
+    path: Path | None
+    config: OffPolicyConfig = field(repr=False)
+    evaluations: list[Evaluation] = field(repr=False)
+    diagnostics: list[dict[str, float]] = field(repr=False)
+    """The rows of diagnostics.csv."""
+
+    def value(self, observation: Any) -> Any:
+        """The lowest critic at the deterministic action, in the environment's reward units.
+
+        A float for one observation, an array for a batch. It includes future entropy where the
+        agent's target does.
+        """
+        return self.policy._value(observation)
+
+
+@dataclass(frozen=True)
+class Event:
+    """What a callback receives, every `log_every` steps and after each evaluation."""
+
+    step: int
+    evaluation: Evaluation | None
+    """The latest one. It is new if its `step` is this event's."""
+    metrics: Mapping[str, float]
+    """What was logged at this step, by its TensorBoard name."""
+    policy: Policy
+    _stop: Callable[[], None] = field(repr=False)
+
+    def stop(self) -> None:
+        """End training here. The run is evaluated and saved, and can be resumed."""
+        self._stop()

@@ -1,0 +1,103 @@
+"""The TD3 paper's value bias: what the first critic promises, against what the policy then earns.
+
+A simulator's state is kept as its episode's seed and actions, which restores any replayable one.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from trimtab.agents.model import Model, Weights
+from trimtab.agents.off_policy import diagnostics
+from trimtab.envs.batch import Envs, blaming, row
+from trimtab.envs.restoring import replay_episodes
+from trimtab.errors import EnvError
+from trimtab.runs import arrays
+from trimtab.seeding import Stream, derive_seed
+from trimtab.training.collector import Collector
+from trimtab.types import Observations
+
+SMALLEST_DISCOUNT = 0.01
+
+
+class Pair(NamedTuple):
+    seed: np.ndarray
+    actions: np.ndarray  # Those that lead to the observation, then the one taken there.
+    observation: Observations
+
+
+class ValueBias:
+    def __init__(self, model: Model, collector: Collector, envs: Envs, seed: int):
+        self._config, self._collector, self._envs, self._seed = model.config, collector, envs, seed
+        self._first_critic = jax.jit(functools.partial(diagnostics.first_critic, model))
+        self._policy = jax.jit(functools.partial(diagnostics.valued_policy, model))
+        self._pairs: list[Pair] = []
+        collector.observer = self._offer
+
+    def _offer(self) -> None:
+        """Reservoir sampling: every step so far is equally likely to be held."""
+        collector, size = self._collector, self._config.value_bias_samples
+        numbers = np.arange(collector.step - collector.size, collector.step)
+        drawn = np.random.default_rng([self._seed, Stream.DIAGNOSTICS, collector.step]).integers(
+            numbers + 1
+        )
+        places = np.where(numbers < size, numbers, drawn)
+        for i in (places < size).nonzero()[0].tolist():
+            if (actions := collector.episode_actions(i)) is not None:
+                pair = Pair(
+                    np.array(collector.episode_seed(i)), actions, row(collector.observations, i)
+                )
+                self._pairs[places[i] : places[i] + 1] = [pair]
+
+    def measure(self, weights: Weights) -> dict[str, float]:
+        size = self._envs.traits.size
+        with blaming(self._envs.traits.name, "while value bias was measured"):
+            groups = [self._compare(weights, start) for start in range(0, len(self._pairs), size)]
+        estimates, returns = np.concatenate(groups, axis=1)[:, : len(self._pairs)]
+        bias = estimates - returns
+        measured = {
+            "value_estimate": estimates.mean(),
+            "value_true": returns.mean(),
+            "value_bias": bias.mean(),
+        }
+        if len(bias) > 1:
+            measured["value_bias_se"] = bias.std(ddof=1) / math.sqrt(len(bias))
+        return measured
+
+    def _compare(self, weights: Weights, start: int) -> np.ndarray:
+        """Estimates and discounted returns [2, E] for the pairs from `start` on."""
+        envs, size = self._envs, self._envs.traits.size
+        pairs = [self._pairs[(start + i) % len(self._pairs)] for i in range(size)]
+        observations, _, _ = replay_episodes(
+            envs, [int(p.seed) for p in pairs], [p.actions[:-1] for p in pairs]
+        )
+        for name, reached in observations.items():
+            if not np.array_equal(reached, [pair.observation[name] for pair in pairs]):
+                raise EnvError(
+                    f"value_bias cannot restore the state of {envs.traits.name}: the same seed and "
+                    "actions led to another observation."
+                )
+        actions = np.array([pair.actions[-1] for pair in pairs])
+        estimates = np.array(self._first_critic(weights, observations, actions))
+        returns, bonus, active = np.zeros(size), np.zeros(size), np.ones(size, bool)
+        t, discount = 0, 1.0
+        while discount >= SMALLEST_DISCOUNT and active.any():
+            outcome = envs.step(actions, active)
+            returns += discount * active * (outcome.rewards + bonus)
+            active = active & ~outcome.terminated
+            t, discount = t + 1, discount * self._config.gamma
+            seed = derive_seed(self._seed, Stream.DIAGNOSTICS, self._collector.step, start, t)
+            actions, bonus = jax.device_get(
+                self._policy(weights, outcome.observations, np.uint32(seed))
+            )
+        return np.array([estimates, returns])
+
+    def snapshot(self) -> arrays.Named:
+        return arrays.by_name(self._pairs)
+
+    def restore(self, named: arrays.Named) -> None:
+        while one := arrays.under(str(len(self._pairs)), named):
+            self._pairs.append(Pair(one["seed"], one["actions"], arrays.under("observation", one)))

@@ -1,0 +1,43 @@
+"""Records that pass between layers."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+# A NumPy array on the host or a JAX array on the device. This module must not import JAX.
+Array = Any
+# An observation, or a batch of them, as one array per named part.
+Observations = dict[str, Array]
+
+
+class Transitions(NamedTuple):
+    """Consecutive steps of E environments. Every array starts with the axes [T, E]."""
+
+    observations: Observations
+    actions: Array  # In [-1, 1].
+    rewards: Array
+    next_observations: Observations  # At an episode's end its final observation, never a reset's.
+    terminated: Array
+    ended: Array  # Terminated or cut off.
+    valid: Array  # False where no step was taken.
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Whole episodes played by a policy, in the environment's own reward units."""
+
+    step: int
+    wall_time: float
+    returns: tuple[float, ...]
+    lengths: tuple[int, ...]
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """The environment's scalar `info` values, averaged over the episodes."""
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.returns)
+
+    @property
+    def std(self) -> float:
+        return statistics.pstdev(self.returns)
