@@ -79,9 +79,26 @@ def device_memory() -> int:
 
 
 def key(seed: Array, stream: Stream, counter: Array = 0) -> Array:
-    """The random key for one use. `seed` is traced, so all seeds share one compiled program."""
-    root = jax.random.key(seed, impl=_GENERATOR)
-    return jax.random.fold_in(jax.random.fold_in(root, int(stream)), counter)
+    """The random key for one use. `seed` is traced, so all seeds share one compiled program.
+
+    Philox gives independent numbers for any two keys, so they need only differ. Hashing them too,
+    as `fold_in` and `split` do, would double the time that XLA takes to compile an update.
+    """
+    words = jnp.stack([jnp.asarray(seed, jnp.uint32), jnp.asarray(counter, jnp.uint32)])
+    return subkey(jax.random.wrap_key_data(words, impl=_GENERATOR), int(stream))
+
+
+def subkey(key: Array, index: int) -> Array:
+    """The `index`-th child of a key. It scrambles the seed's word, one to one, and keeps the counter."""
+    seed, counter = jax.random.key_data(key)
+    seed = (seed ^ (seed >> 15)) * np.uint32(0x2C1B3C6D) + np.uint32(
+        (index + 1) * 0x9E3779B9 % 2**32
+    )
+    return jax.random.wrap_key_data(jnp.stack([seed, counter]), impl=jax.random.key_impl(key))
+
+
+def split(key: Array, number: int) -> list[Array]:
+    return [subkey(key, index) for index in range(number)]
 
 
 def matmul(x: Array, w: Array, precision: str) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from trimtab import distributions, normalization
+from trimtab import backend, distributions, normalization
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.errors import UsageError
 from trimtab.networks import features
@@ -87,13 +87,13 @@ class Model:
 
         def nets(role: Role, key: Array, number: int) -> tuple[Net, ...]:
             given = inputs._replace(action=action) if role == "critic" else inputs
-            keys = (jax.random.fold_in(key, i) for i in range(number))
+            keys = (backend.subkey(key, i) for i in range(number))
             return tuple(Net(*self.networks[role].init(key, given)) for key in keys)
 
         normalized = [
             p for p in spaces.parts if p.kind == "vector" and config.normalize_observations
         ]
-        actor_key, critic_key, value_key = jax.random.split(key, 3)
+        actor_key, critic_key, value_key = backend.split(key, 3)
         return Weights(
             actors=nets("actor", actor_key, 2 if config.critic_target == "crossed" else 1),
             critics=nets("critic", critic_key, config.critics),

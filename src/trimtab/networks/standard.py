@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 
+from trimtab import backend
 from trimtab.networks.interface import Inputs, Network
 from trimtab.networks.layers import Arrays, BatchNorm, Conv, Dense, Layer, LayerNorm, Relu
 from trimtab.types import Array
@@ -47,9 +47,7 @@ class Architecture:
         counter = itertools.count()
 
         def call(name: str, layer: Layer, x: Array) -> Array:
-            params[name], state[name] = layer.init(
-                jax.random.fold_in(key, next(counter)), x.shape[-1]
-            )
+            params[name], state[name] = layer.init(backend.subkey(key, next(counter)), x.shape[-1])
             return layer.apply(params[name], state[name], x, False)[0]
 
         self._forward(inputs, call)

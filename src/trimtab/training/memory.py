@@ -13,9 +13,10 @@ from trimtab.runs.checkpoint import Checkpoints, Ring
 from trimtab.spaces import Spaces
 from trimtab.types import Transitions
 
-# Final observations start with room for episodes of this mean length, and for a few at least.
-_EXPECTED_EPISODE = 20
-_FEWEST_SLOTS = 64
+# Final observations start with room for episodes of this mean length, or with this many bytes if
+# that is more. Growing later works too, but means compiling again.
+EXPECTED_EPISODE = 20
+FINALS_BYTES = 2**23
 
 
 class Memory:
@@ -27,7 +28,9 @@ class Memory:
         self._spaces, self._envs = spaces, config.num_envs
         self._limit = math.ceil(config.buffer_size / config.num_envs)
         self._capacity = min(self._limit, math.ceil(steps / config.num_envs))
-        slots = min(self._capacity + 1, max(_FEWEST_SLOTS, self._capacity // _EXPECTED_EPISODE))
+        slot_bytes = sum(x.nbytes for x in spaces.zeros(config.num_envs).values())
+        wanted = max(self._capacity // EXPECTED_EPISODE, FINALS_BYTES // slot_bytes, 1)
+        slots = min(self._capacity + 1, wanted)
         if saved:
             self._capacity = max(self._capacity, saved.rows("steps") - replay.spare_rows(spaces))
             slots = saved.rows("finals")
@@ -63,7 +66,7 @@ class Memory:
     def reserve_finals(self, more: np.ndarray) -> None:
         needed = (np.asarray(self._slots_in_use(self.buffer)) + more).max()
         if needed > self._slots:
-            # Growing means compiling again, so go straight to what episodes this short will need.
+            # Go straight to what episodes this short will need, within reason.
             expected = needed * max(1, self._capacity / self._counts.max())
             factor = math.ceil(max(needed, min(expected, 8 * self._slots)) / self._slots)
             self._slots *= factor

@@ -58,8 +58,8 @@ class Agent:
     ) -> tuple[Explorer, Array]:
         """Exploring actions [E, A]. `first` [E] marks episodes' first steps; `random` the warm-up."""
         config, noise = self.config, explorer.noise
-        noise_key, uniform_key = jax.random.split(
-            backend.key(explorer.seed, Stream.ACTING, explorer.calls)
+        noise_key, uniform_key = backend.split(
+            backend.key(explorer.seed, Stream.ACTING, explorer.calls), 2
         )
         inputs = self.model.inputs(actor.normalizer, observations)
         if config.exploration == "policy":
@@ -97,8 +97,8 @@ class Agent:
         config = self.config
 
         def once(_: Array, state: learner.State) -> learner.State:
-            sample_key, key = jax.random.split(
-                backend.key(state.seed, Stream.UPDATES, state.updates)
+            sample_key, key = backend.split(
+                backend.key(state.seed, Stream.UPDATES, state.updates), 2
             )
             batch = replay.sample(
                 self.spaces, buffer, sample_key, config.batch_size, config.n_step, config.gamma

@@ -28,8 +28,8 @@ def smoothing_gap(q: Callable[[Array], Array], actions: Array, sigma: Array, noi
 def measure(model: Model, state: State, buffer: replay.Replay) -> dict[str, Array]:
     """The policy's σ and the smoothing gap, on states from replay."""
     weights = state.weights
-    sample_key, noise_key = jax.random.split(
-        backend.key(state.seed, Stream.DIAGNOSTICS, state.updates)
+    sample_key, noise_key = backend.split(
+        backend.key(state.seed, Stream.DIAGNOSTICS, state.updates), 2
     )
     batch = replay.sample(model.spaces, buffer, sample_key, STATES, 1, 1.0)
     inputs = model.inputs(weights.normalizer, batch.observations)

@@ -57,7 +57,7 @@ def init(model: Model, seed: Array, weights: Weights | None = None) -> State:
 
 def update(model: Model, state: State, batch: Batch, key: Array) -> State:
     """One critic update and, on every `delay`-th, one of the actor, α and the slow copies."""
-    target_key, value_key, actor_key = jax.random.split(key, 3)
+    target_key, value_key, actor_key = backend.split(key, 3)
     inputs = model.inputs(state.weights.normalizer, batch.observations)
     targets = critic_targets(model, state, batch, target_key)
     if model.config.value_network:
@@ -106,7 +106,7 @@ def _soft_q(
 ) -> Array:
     """min Q(s, a) − α log π(a|s) at a ~ π(s), with whichever of its terms are switched on."""
     config = model.config
-    policy_key, smoothing_key = jax.random.split(key)
+    policy_key, smoothing_key = backend.split(key, 2)
     actions, log_prob = model.sample(actor, inputs, policy_key)
     if config.target_smoothing:
         noise = jax.random.normal(smoothing_key, actions.shape, jnp.float32)

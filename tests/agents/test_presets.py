@@ -1,0 +1,46 @@
+"""The contract that every preset keeps."""
+
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import trimtab
+from tests.helpers import table, train
+from trimtab.config.presets import PRESETS
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_it_trains_saves_and_acts(name, tmp_path):
+    config, policies = trimtab.preset(name), []
+    run = train(
+        name,
+        "Pendulum-v1",
+        96,
+        out=tmp_path,
+        env_kwargs={"max_episode_steps": 12},
+        hidden=(8,) * len(config.hidden),
+        actor_hidden=None,
+        image_size=8,
+        conv_filters=(4,),
+        chunk_updates=min(4, config.chunk_updates),
+        eval_every=48,
+        eval_episodes=1,
+        callback=lambda event: policies.append(event.policy),
+    )
+    space = (
+        gym.spaces.Box(0, 255, (8, 8, 9), np.uint8)
+        if config.pixels
+        else gym.spaces.Box(-1, 1, (3,))
+    )
+    space.seed(0)
+    observations = np.array([space.sample() for _ in range(5)])
+    actions = run.policy(observations)
+    assert actions.shape == (5, 1) and actions.dtype == np.float32 and np.abs(actions).max() <= 2
+    assert not np.array_equal(actions, policies[0](observations))
+    np.testing.assert_array_equal(trimtab.load(tmp_path)(observations), actions)
+    assert [int(row["step"]) for row in table(tmp_path / "evaluations.csv")] == [48, 96]
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert (record["agent"], record["status"], record["step"]) == (name, "finished", 96)
+    assert trimtab.OffPolicyConfig.from_dict(record["settings"], name) == run.config

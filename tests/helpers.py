@@ -1,0 +1,73 @@
+import csv
+import ctypes.util
+import sys
+
+import gymnasium as gym
+import jax
+import numpy as np
+import pytest
+
+import trimtab
+from trimtab.envs.describe import describe
+from trimtab.runs import arrays
+from trimtab.runs.checkpoint import BLOCK_FORMAT, Checkpoints
+
+SMALL = dict(hidden=(16, 16), batch_size=32, eval_every=0, diagnostics_every=0, progress=False)
+# Enough to learn a probe environment in a second or two.
+FAST = dict(hidden=(32, 32), batch_size=64, actor_lr=3e-3, critic_lr=3e-3, tau=0.1, gamma=0.9)
+
+needs_opengl = pytest.mark.skipif(
+    sys.platform == "linux" and not any(map(ctypes.util.find_library, ("EGL", "OSMesa"))),
+    reason="no off-screen OpenGL",
+)
+
+
+def train(agent, env, steps, **settings):
+    return trimtab.train(agent, env, steps, **SMALL | settings)
+
+
+def box(*shape, low=-1.0, high=1.0, dtype=np.float32):
+    return gym.spaces.Box(low, high, shape, dtype)
+
+
+def spaces_of(observations, actions=None, **settings):
+    config = trimtab.preset("td3").replace(**settings)
+    return describe("test", observations, actions or box(1), config)
+
+
+def assert_same(first, second):
+    """Two pytrees are equal bit for bit."""
+    first, second = arrays.by_name(first), arrays.by_name(second)
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+
+
+def assert_close(first, second, atol=1e-6):
+    for a, b in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
+        np.testing.assert_allclose(a, b, atol=atol, rtol=1e-5)
+
+
+def table(path, drop=("wall_time",)):
+    with open(path, newline="") as file:
+        return [{k: v for k, v in row.items() if k not in drop} for row in csv.DictReader(file)]
+
+
+def everything(folder):
+    """All that a run has learned and measured, apart from times."""
+    named, metadata = Checkpoints(folder / "checkpoint").load()
+    for name, ring in metadata["rings"].items():
+        for block, file in ring["blocks"].items():
+            named[f"{name}{block}"] = arrays.read(folder / "checkpoint" / file, BLOCK_FORMAT)[0]
+    files = {path.name: path.read_bytes() for path in folder.glob("[!.]*.safetensors")}
+    return named, files, table(folder / "evaluations.csv"), table(folder / "diagnostics.csv")
+
+
+def assert_same_run(first, second):
+    (named, *rest), (other_named, *other_rest) = everything(first), everything(second)
+    assert_same(named, other_named)
+    assert rest == other_rest
+
+
+def stop_at(step):
+    return lambda event: event.step >= step and event.stop()

@@ -1,0 +1,159 @@
+"""Environments whose true values and best actions are known."""
+
+import os
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from tests.helpers import box
+
+
+class Constant(gym.Env):
+    """One state and reward 1. Episodes end after `length` steps, with the given flags."""
+
+    observation_space, action_space = box(1), box(1)
+
+    def __init__(self, length=5, terminated=False, truncated=True, reward=1.0):
+        self.length, self.flags, self.reward = length, (terminated, truncated), reward
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        flags = self.flags if self.t == self.length else (False, False)
+        return np.zeros(1, np.float32), self.reward, *flags, {}
+
+
+class Match(gym.Env):
+    """See s = ±0.5 and earn 1 − (a − s)², twice. So a* = s, and V = 1 + γ first and 1 second."""
+
+    observation_space, action_space = box(2), box(1)
+
+    def _observe(self):
+        self.sign = self.np_random.choice([-0.5, 0.5])
+        return np.array([self.sign, self.t], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        reward = 1 - (action[0] - self.sign) ** 2
+        self.t = 1 - self.t
+        return self._observe(), reward, self.t == 0, False, {}
+
+
+class Counter(gym.Env):
+    """Observes (the episode's tag, its step). Episodes last 2 to 5 steps, by their seed."""
+
+    observation_space, action_space = box(2, low=0, high=1e6), box(1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.tag, self.t = int(self.np_random.integers(10**6)), 0
+        return np.array([self.tag, 0], np.float32), {"from_reset": 1}
+
+    def step(self, action):
+        self.t += 1
+        last = self.t == 2 + self.tag % 4
+        info = {"t": self.t, "label": "text", "vector": np.ones(3)}
+        if last:
+            info["is_success"] = np.bool_(self.tag % 2)
+        observation = np.array([self.tag, self.t], np.float32)
+        return (
+            observation,
+            float(self.t),
+            last and self.tag % 2 == 1,
+            last and self.tag % 2 == 0,
+            info,
+        )
+
+
+class Sampled(gym.Env):
+    """Observations drawn from any space. It insists on actions inside its own."""
+
+    def __init__(self, observation_space, action_space=None):
+        self.observation_space, self.action_space = observation_space, action_space or box(1)
+        self.actions = []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self.t = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert isinstance(action, np.ndarray) and self.action_space.contains(action), action
+        self.actions.append(action.copy())
+        self.t += 1
+        return self.observation_space.sample(), float(np.sum(action)), False, self.t == 7, {}
+
+
+def structured():
+    return spaces.Dict(
+        arm=spaces.Dict(
+            joints=box(2, 2, low=-5, high=50, dtype=np.float64), grip=spaces.Discrete(3, start=-1)
+        ),
+        camera=box(3, 17, 20, low=0, high=255, dtype=np.uint8),
+        rest=spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3], start=[5, 0])]),
+        action=box(4, low=0, high=200, dtype=np.uint8),
+    )
+
+
+class Light(gym.Env):
+    """Only its picture shows which half is lit. Left wants −0.5 and right 0.5."""
+
+    observation_space, action_space = box(1), box(1)
+
+    def __init__(self, render_mode=None):
+        self.metadata, self.render_mode = {"render_modes": ["rgb_array"]}, render_mode
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = int(self.np_random.integers(2))
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 1 - (action[0] + 0.5 - self.side) ** 2, True, False, {}
+
+    def render(self):
+        frame = np.zeros((32, 48, 3), np.uint8)
+        frame[:, 24 * self.side : 24 * (self.side + 1)] = 255
+        return frame
+
+
+class Faulty(Constant):
+    """Misbehaves on its `at`-th step."""
+
+    def __init__(self, fault, at=3):
+        super().__init__()
+        self.fault, self.at, self.steps = fault, at, 0
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.steps += 1
+        match self.fault if self.steps == self.at else None:
+            case "nan observation":
+                observation[0] = np.nan
+            case "infinite reward":
+                reward = np.inf
+            case "two rewards":
+                reward = np.ones(2)
+            case "shape":
+                observation = np.zeros(2)
+            case "old step":
+                return observation, reward, False, {}
+            case "raise":
+                raise ZeroDivisionError("the gripper jammed")
+            case "die":
+                os._exit(7)
+            case "hang":
+                print("hanging", flush=True)
+                time.sleep(600)
+        return observation, reward, *rest

@@ -1,0 +1,62 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import trimtab
+from tests.helpers import table, train
+from tests.probes import Constant, Counter
+from trimtab import UsageError
+from trimtab.seeding import Stream, derive_seed
+
+
+def test_it_equals_a_plain_loop(finished):
+    env, expected = gym.make("Pendulum-v1"), []
+    for episode in range(3):
+        observation, _ = env.reset(seed=derive_seed(5, Stream.EVALUATION, episode))
+        expected.append(0)
+        for _ in range(200):
+            observation, reward, *_ = env.step(finished.policy(observation))
+            expected[-1] += reward
+    evaluation = trimtab.evaluate(finished.policy, "Pendulum-v1", episodes=3, seed=5, num_envs=1)
+    assert evaluation.returns == pytest.approx(expected) and evaluation.lengths == (200,) * 3
+
+
+def test_batching_does_not_favour_short_episodes_and_infos_are_averaged(tmp_path):
+    metrics = {}
+    settings = dict(eval_every=60, callback=lambda event: metrics.update(event.metrics))
+    run = train("td3", Counter, 60, out=tmp_path, normalize_observations=True, **settings)
+    alone, together = (trimtab.evaluate(run.policy, Counter, 50, num_envs=n) for n in (1, 16))
+    assert alone.lengths == together.lengths and set(alone.lengths) == {2, 3, 4, 5}
+    lengths = np.array(alone.lengths)
+    assert together.metrics == pytest.approx(
+        {"is_success": np.mean(lengths % 2), "t": np.mean(lengths + 1) / 2}
+    )
+    assert float(table(tmp_path / "evaluations.csv")[0]["info/is_success"]) == np.mean(
+        lengths[:10] % 2
+    )
+    assert metrics["train/info/t"] == pytest.approx((metrics["train/length"] + 1) / 2)
+    assert metrics["eval/info/is_success"] == np.mean(lengths[:10] % 2)
+
+
+def test_an_endless_environment_is_cut_off_with_a_warning_and_rewards_stay_raw():
+    settings = dict(eval_every=60, eval_max_steps=30, reward_scale=7, normalize_rewards=True)
+    with pytest.warns(UserWarning, match="after 30 steps"):
+        run = train("td3", Constant, 60, eval_env_kwargs={"length": -1, "reward": 2}, **settings)
+    assert run.evaluations[-1].returns == (60,) * 10
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (Constant, r"observations are \[observation \(1,\)"),
+        (
+            lambda: gym.wrappers.RescaleAction(
+                gym.make("Pendulum-v1"), np.float32(0), np.float32(1)
+            ),
+            "actions lie between",
+        ),
+    ],
+)
+def test_another_kind_of_environment_is_refused(finished, env, message):
+    with pytest.raises(UsageError, match=message):
+        trimtab.evaluate(finished.policy, env)

@@ -1,0 +1,40 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+import trimtab
+from tests.helpers import train
+from tests.probes import Constant
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda name: runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+
+def test_own_network(example):
+    names = example("own_network.py")
+    assert set(names["policy"]._weights.critics[1].params) == {"in", "block", "out"}
+    for reopen in (trimtab.load, trimtab.resume):
+        with pytest.raises(trimtab.UsageError, match="pass it again: network="):
+            reopen("runs/residual")
+    assert trimtab.resume("runs/residual", 1_010, network=names["residual"]).step == 1_010
+    with pytest.raises(trimtab.UsageError, match="built-in networks"):
+        trimtab.export(names["policy"], "policy.onnx")
+    with pytest.raises(trimtab.UsageError, match=r"actor network returns shape \(2, 5\)"):
+        train("td3", Constant, 10, network=lambda role, outputs: names["residual"](role, 5))
+
+
+def test_own_wrapper(example):
+    metrics = example("own_wrapper.py")["run"].evaluations[-1].metrics
+    assert metrics.keys() == {"torque", "is_success"} and 0 < metrics["torque"] <= 2
+
+
+def test_own_callback(example):
+    run = example("own_callback.py")["run"]
+    assert run.step < 100_000 and run.evaluations[-1].mean >= 50
+    assert trimtab.load("runs/good.safetensors").step == run.step
