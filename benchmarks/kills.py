@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-FLAGS = "sprint Hopper-v5 --steps 60k --hidden 32 32 --actor-hidden 32 32 --checkpoint-every 1k --eval-every 3k"
+FLAGS = "sprint Hopper-v5 --steps 60k --hidden 32 32 --checkpoint-every 1k --eval-every 6k"
 TRIMTAB = [sys.executable, "-m", "trimtab"]
 
 
@@ -80,7 +80,8 @@ def main() -> None:
         result = run(root, args.flags.split(), args.kills)
         same = _outcome(root / "whole") == _outcome(root / "killed")
     print(
-        f"{result.kills} kills, {result.during_writes} of them inside the write of a checkpoint file."
+        f"{result.kills} kills, {result.during_writes} of them inside the write of a checkpoint "
+        "file."
     )
     print(f"The curve and both policy files are {'identical' if same else 'DIFFERENT'}.")
     sys.exit(not same)

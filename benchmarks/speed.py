@@ -118,10 +118,12 @@ def measure(agent: str, args: argparse.Namespace) -> None:
     print(f"\nSteps per second: {rate / config.updates_per_step:,.0f}.")
     print(f"Compilation, with an empty cache: {cold.start_up - ours.start_up:.1f} s more start-up.")
     print(
-        f"The update alone: {median(alone.rates):,.0f}/s. The loop keeps {rate / median(alone.rates):.0%} of it."
+        f"The update alone: {median(alone.rates):,.0f}/s. The loop keeps "
+        f"{rate / median(alone.rates):.0%} of it."
     )
     print(
-        f"Matrix products: {flops / 1e9:,.0f} GFLOP/s, {flops / ceiling:.0%} of the best seen, {ceiling / 1e9:,.0f}."
+        f"Matrix products: {flops / 1e9:,.0f} GFLOP/s, {flops / ceiling:.0%} of the best seen, "
+        f"{ceiling / 1e9:,.0f}."
     )
 
 

@@ -7,9 +7,15 @@ import pytest
 _cache = tempfile.TemporaryDirectory(prefix="trimtab-tests-")
 os.environ["XDG_CACHE_HOME"] = _cache.name
 os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["PJRT_NPROC"] = "1"  # Tests run side by side, so each gets one thread.
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["PYTHONPATH"] = os.path.dirname(os.path.dirname(__file__))
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The quick suite runs side by side, and is mostly compilation of tiny programs.
+    os.environ["PJRT_NPROC"] = "1"
+    os.environ["XLA_FLAGS"] = (
+        "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+        "--xla_llvm_disable_expensive_passes=true"
+    )
 
 
 def pytest_unconfigure():

@@ -75,7 +75,7 @@ class Stream:
             total, discount = 0.0, 1.0
             for _, _, reward, following, terminated, ended, _ in self.history[env][
                 start : start + n_step
-            ]:  # noqa: B007
+            ]:
                 total, discount = total + discount * reward, discount * GAMMA
                 if ended:
                     break

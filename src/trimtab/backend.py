@@ -89,7 +89,7 @@ def key(seed: Array, stream: Stream, counter: Array = 0) -> Array:
 
 
 def subkey(key: Array, index: int) -> Array:
-    """The `index`-th child of a key. It scrambles the seed's word, one to one, and keeps the counter."""
+    """A child of a key: the seed's word is scrambled one to one, and the counter's is kept."""
     seed, counter = jax.random.key_data(key)
     seed = (seed ^ (seed >> 15)) * np.uint32(0x2C1B3C6D) + np.uint32(
         (index + 1) * 0x9E3779B9 % 2**32

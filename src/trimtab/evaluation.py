@@ -109,7 +109,8 @@ def play(
         played += [tally.finish(i) for i in range(wanted)]
     if cut:
         warnings.warn(
-            f"Evaluation episodes of {traits.name} had not ended after {limit:,} steps and were cut off. "
+            f"Evaluation episodes of {traits.name} had not ended after {limit:,} steps and were "
+            "cut off. "
             "Give the environment a time limit, or set eval_max_steps (max_steps for evaluate).",
             stacklevel=3,
         )

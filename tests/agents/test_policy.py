@@ -64,7 +64,8 @@ def test_a_moved_policy_loads_without_importing_its_environment(finished, tmp_pa
         tmp_path / "moved",
         lambda _, m: m["env"].update(name="trap:make"),
     )
-    script = "import sys, trimtab; print(trimtab.load('moved')([0, 1, 0]).tolist(), 'gymnasium' in sys.modules)"
+    script = "import sys, trimtab; action = trimtab.load('moved')([0, 1, 0]).tolist()\n"
+    script += "print(action, 'gymnasium' in sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert output.strip() == f"{finished.policy([0, 1, 0]).tolist()} False"
 

@@ -54,7 +54,8 @@ def test_from_a_users_module_to_onnx(tmp_path, capsys):
     (tmp_path / "my.toml").write_text(
         "batch_size = 8\nhidden = [4]\ntau = 0.5\nsteps = 60\ndiagnostics_every = 0"
     )
-    flags = '--env-kwargs {"mass":2} --config my.toml --hidden 8 8 --n_step 2 --no-target-actor --layer-norm'
+    flags = '--env-kwargs {"mass":2} --config my.toml --hidden 8 8'
+    flags += " --n_step 2 --no-target-actor --layer-norm"
     assert main(["train", "TD3", "my_robot:make_env", *flags.split()]) == 0
     out, err = capsys.readouterr()
     assert "Return 10.0" in out and "steps/s" in err and "steps/s" not in out
@@ -78,7 +79,17 @@ def test_from_a_users_module_to_onnx(tmp_path, capsys):
 
 def test_an_error_in_the_users_environment_keeps_its_traceback():
     with pytest.raises(ZeroDivisionError, match="gripper"):
-        main('train td3 tests.probes:Faulty --env-kwargs {"fault":"raise"} --hidden 4'.split())
+        main(
+            [
+                "train",
+                "td3",
+                "tests.probes:Faulty",
+                "--env-kwargs",
+                '{"fault":"raise"}',
+                "--hidden",
+                "4",
+            ]
+        )
 
 
 def test_a_missing_extra_is_named_with_its_install_command(finished, monkeypatch, capsys):

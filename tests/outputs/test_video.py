@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-import imageio.v2 as imageio
+import imageio_ffmpeg
 import numpy as np
 from PIL import Image
 
@@ -36,5 +36,7 @@ def test_an_mp4_of_mujoco_without_a_display(tmp_path):
         "--video=-i a:b.mp4",
     ]
     subprocess.run(command, cwd=tmp_path, env=bare, check=True)
-    frames = imageio.mimread(tmp_path / "-i a:b.mp4", format="FFMPEG")
+    decode = [imageio_ffmpeg.get_ffmpeg_exe(), "-i", tmp_path / "-i a:b.mp4", "-f", "rawvideo"]
+    raw = subprocess.check_output([*decode, "-pix_fmt", "rgb24", "-"])
+    frames = np.frombuffer(raw, np.uint8).reshape(-1, 480, 480, 3)
     assert len(frames) == 6 and frames[0].std() > 10 and not np.array_equal(frames[0], frames[-1])

@@ -150,7 +150,8 @@ def test_a_full_disk_leaves_the_previous_checkpoint(victim, whole, tmp_path, mon
 
 
 def test_kill_9_at_random_moments(tmp_path):
-    flags = "td3 Pendulum-v1 --steps 1500 --hidden 8 --eval-every 300 --eval-episodes 1 --checkpoint-every 50 --diagnostics-every 0"
+    flags = "td3 Pendulum-v1 --steps 1500 --hidden 8 --eval-every 300 --eval-episodes 1"
+    flags += " --checkpoint-every 50 --diagnostics-every 0"
     assert kills.run(tmp_path, flags.split(), kills=3).kills == 3
     assert_same_run(tmp_path / "whole", tmp_path / "killed")
 

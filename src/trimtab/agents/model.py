@@ -1,4 +1,4 @@
-"""An agent's networks with everything around them that turns observations into actions and values."""
+"""An agent's networks, with all else that turns observations into actions and values."""
 
 import functools
 from collections.abc import Sequence

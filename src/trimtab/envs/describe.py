@@ -33,8 +33,9 @@ def describe(name: str, observations: Space, actions: Space, config: Config) -> 
 def _action_box(space: Space) -> ActionBox:
     if not isinstance(space, gym_spaces.Box) or space.dtype is None or space.dtype.kind != "f":
         raise UsageError(
-            f"this agent needs continuous actions, a Box of floats, and the action space is {space}. "
-            "Use a continuous version of the task, or a gymnasium.ActionWrapper that maps a Box to it."
+            "this agent needs continuous actions, a Box of floats, and the action space is "
+            f"{space}. Use a continuous version of the task, or a gymnasium.ActionWrapper that "
+            "maps a Box to it."
         )
     low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
     if not low.size or not (np.abs([low, high]) < _UNBOUNDED).all():

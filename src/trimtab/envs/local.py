@@ -61,6 +61,7 @@ class LocalEnvs:
     def reset(self, seeds: Mapping[int, int]) -> dict[int, Observations]:
         spaces, observations = self.traits.spaces, {}
         for index, seed in seeds.items():
+            quirks.forget_past_episodes(self.envs[index])
             try:
                 result = self.envs[index].reset(seed=seed)
             except TypeError as error:

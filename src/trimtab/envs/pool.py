@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.config.common import Config
+from trimtab.envs import quirks
 from trimtab.envs.batch import Outcome, Traits, row
 from trimtab.envs.describe import describe
 from trimtab.envs.source import Source
@@ -47,7 +48,8 @@ class PoolEnvs:
             raise UsageError(
                 f"{source.name} must be a synchronous pool: leave EnvPool's batch_size unset."
             )
-        spaces = describe(source.name, pool.observation_space, pool.action_space, config)
+        with quirks.quietly():
+            spaces = describe(source.name, pool.observation_space, pool.action_space, config)
         self.traits = Traits(
             source.name, size, spaces, limit if limit < 2**31 - 1 else None, seeded=False
         )

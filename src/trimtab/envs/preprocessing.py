@@ -13,7 +13,7 @@ from trimtab.envs.batch import scalar, unpack_reset, unpack_step
 
 
 class Preprocessed(gym.Wrapper):
-    """Repeats actions and, with `pixels`, observes rendered frames, oldest first along the channels."""
+    """Repeats actions and, with `pixels`, observes frames, oldest first along the channels."""
 
     def __init__(self, env: gym.Env, config: Config, past_time_limit: bool):
         super().__init__(env)

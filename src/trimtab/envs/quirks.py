@@ -5,6 +5,7 @@ import ctypes.util
 import math
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -57,8 +58,9 @@ def frames_per_second(env: Any) -> float:
 
 
 @contextlib.contextmanager
-def quiet_mujoco() -> Iterator[None]:
-    """Drop MuJoCo's deprecation notes on Gymnasium's models, and the log file they would leave."""
+def quietly() -> Iterator[None]:
+    """Drop notes that users can do nothing about: MuJoCo's on Gymnasium's models, with the log
+    file that they would leave, and Gymnasium's on EnvPool's spaces."""
     import mujoco
 
     def show(message: str) -> None:
@@ -66,11 +68,21 @@ def quiet_mujoco() -> Iterator[None]:
             print(f"MuJoCo warning: {message}", file=sys.stderr)
 
     before = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(before or show)
+    mujoco.set_mju_user_warning(show)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*precision lowered by casting")
+            yield
     finally:
         mujoco.set_mju_user_warning(before)
+
+
+def forget_past_episodes(env: Any) -> None:
+    """These two keep their Box2D world, whose contact order depends on the episodes before."""
+    inner = getattr(env, "unwrapped", env)
+    if _module(inner).endswith((".box2d.bipedal_walker", ".box2d.car_racing")):
+        inner._destroy()
+        inner.world = type(inner.world)(gravity=inner.world.gravity)
 
 
 def choose_renderer() -> None:

@@ -41,16 +41,16 @@ class Source:
         """A single or a vector environment. `image_size` is a hint for renderers that take one."""
         if render:
             quirks.choose_renderer()
-        with quirks.quiet_mujoco():
+        with quirks.quietly():
             if self.spec:
                 extra = quirks.render_kwargs(self.spec, image_size) if render else {}
                 return self._from_spec(self.spec, extra | self.kwargs)
             env = self.factory(**self.kwargs) if self.factory else self.instance
-        if not _is_env(env):
-            raise UsageError(
-                f"{self.name} must return a Gymnasium environment, with reset, step and both spaces; "
-                f"it returned {env!r:.80}."
-            )
+            if not _is_env(env):
+                raise UsageError(
+                    f"{self.name} must return a Gymnasium environment, with reset, step and both "
+                    f"spaces; it returned {env!r:.80}."
+                )
         return env
 
     def _from_spec(self, spec: gym.envs.registration.EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
@@ -100,8 +100,9 @@ def resolve_recorded(
         return resolve(env, record["kwargs"] if same and kwargs is None else kwargs)
     if not record["importable"]:
         raise UsageError(
-            f"The environment {record['name']} has no importable name, or arguments that JSON cannot "
-            f"hold. Pass it again: {argument}=... in Python, --{argument.replace('_', '-')} for the command."
+            f"The environment {record['name']} has no importable name, or arguments that JSON "
+            f"cannot hold. Pass it again: {argument}=... in Python, --{argument.replace('_', '-')} "
+            "for the command."
         )
     kwargs = record["kwargs"] if kwargs is None else kwargs
     arguments = f" with {kwargs}" if kwargs else ""

@@ -37,9 +37,10 @@ class VectorEnvs:
         inner = getattr(env, "unwrapped", env)
         mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        # Vector wrappers may mishandle a reset_mask, and an AsyncVectorEnv without shared memory
-        # autoresets again after one.
-        seeded = type(env) is SyncVectorEnv or (type(env) is AsyncVectorEnv and env.shared_memory)
+        # Without shared memory, AsyncVectorEnv still autoresets after being reset by hand.
+        self._resets_anyway = isinstance(inner, AsyncVectorEnv) and not inner.shared_memory
+        # A wrapper or a subclass may mishandle a reset_mask.
+        seeded = type(env) in (SyncVectorEnv, AsyncVectorEnv) and not self._resets_anyway
         self._resets = seeded or self._mode is AutoresetMode.DISABLED
         spec, copies = getattr(env, "spec", None), getattr(env, "envs", None)
         self.traits = Traits(
@@ -68,7 +69,7 @@ class VectorEnvs:
             self._latest = spaces.take_batch(unpack_reset(result))
         elif self._mode is AutoresetMode.NEXT_STEP:
             return {}
-        self._ended &= ~mask
+        self._ended &= ~mask | self._resets_anyway
         return {i: row(self._latest, i) for i in seeds}
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:

@@ -57,8 +57,9 @@ def describe_inputs(policy: Policy) -> str:
     if config.pixels:
         when = "every repeat of " if config.stack_repeats else ""
         lines.append(
-            f"Frames are RGB, area-averaged to {config.image_size}×{config.image_size}: one for {when}each of "
-            f"the last {config.frame_stack} action(s), oldest first along the last axis. A reset's frame fills all."
+            f"Frames are RGB, area-averaged to {config.image_size}×{config.image_size}: one for "
+            f"{when}each of the last {config.frame_stack} action(s), oldest first along the last "
+            "axis. A reset's frame fills all."
         )
     if config.action_repeat > 1:
         lines.append(f"Apply each action {config.action_repeat} times.")

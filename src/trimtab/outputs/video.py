@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from trimtab.agents.policy import Policy
 from trimtab.envs import quirks
 from trimtab.envs.local import LocalEnvs, make_one
 from trimtab.envs.vector import is_vector
-from trimtab.errors import UsageError, import_extra
+from trimtab.errors import StorageError, UsageError, import_extra
 from trimtab.evaluation import play, policy_source
 from trimtab.runs import files
 
@@ -67,7 +68,8 @@ def film(
             stack.callback(quirks.close, made)
         if made is None or is_vector(made):
             raise UsageError(
-                f"A video needs a single environment, and {source.name} is a vector one. Give --env."
+                f"A video needs a single environment, and {source.name} is a vector one. Give "
+                "--env."
             )
         quirks.enable_rendering(made, source.name)
         rate = quirks.frames_per_second(made)
@@ -95,14 +97,23 @@ def check_video_name(path: Path) -> str:
 
 @contextlib.contextmanager
 def _mp4(path: Path, rate: float) -> Iterator[AddFrame]:
-    imageio = import_extra("imageio.v2", "video")
-    with imageio.get_writer(
-        path.absolute(), format="FFMPEG", fps=rate, macro_block_size=1
-    ) as writer:
-        # H.264 needs even sides.
-        yield lambda frame: writer.append_data(
-            frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2]
-        )
+    # imageio's own writer starts ffmpeg with a fork, which is unsafe beside JAX's threads.
+    program = import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe()
+    command = [program, "-loglevel", "error", "-y", "-f", "image2pipe", "-c:v", "ppm"]
+    command += ["-framerate", str(rate), "-i", "-", "-pix_fmt", "yuv420p", f"file:{path}"]
+    with (
+        contextlib.suppress(BrokenPipeError),
+        subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg,
+    ):
+
+        def add(frame: np.ndarray) -> None:
+            even = frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2]  # As H.264 needs.
+            assert ffmpeg.stdin is not None
+            Image.fromarray(even).save(ffmpeg.stdin, "PPM")
+
+        yield add
+    if ffmpeg.wait():
+        raise StorageError(f"ffmpeg could not write the video in {path.parent}.")
 
 
 @contextlib.contextmanager

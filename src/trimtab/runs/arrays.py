@@ -1,4 +1,4 @@
-"""Files of named arrays with JSON metadata: safetensors, plus a format, a version and a checksum."""
+"""Named arrays with JSON metadata: safetensors, plus a format, a version and a checksum."""
 
 import json
 import zlib

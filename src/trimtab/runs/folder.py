@@ -50,8 +50,8 @@ class RunFolder:
             raise UsageError(f"{self.path} is a file; a run needs a folder.")
         if not overwrite and (found := self._contents()):
             raise UsageError(
-                f"{self.path} already holds a run ({found[0].name}). Continue it with resume, choose "
-                "another folder, or replace it with overwrite."
+                f"{self.path} already holds a run ({found[0].name}). Continue it with resume, "
+                "choose another folder, or replace it with overwrite."
             )
 
     @contextlib.contextmanager

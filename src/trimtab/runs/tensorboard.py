@@ -12,7 +12,7 @@ from trimtab.runs import files
 
 class EventFile:
     def __init__(self, folder: Path, step: int):
-        """TensorBoard drops what earlier files hold after `step`, which a resumed run logs again."""
+        """TensorBoard drops what earlier files hold after `step`: a resumed run logs it again."""
         self._path = folder / f"events.out.tfevents.{time.time_ns()}.trimtab"
         with files.writing(self._path):
             folder.mkdir(exist_ok=True)

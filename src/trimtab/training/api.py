@@ -150,7 +150,8 @@ def resume(
         step = saved.metadata["step"] if saved else 0
         if steps < min(step, recorded_steps):
             raise UsageError(
-                f"{folder.path} is already at step {step:,}; steps is the new total, and is {steps:,}."
+                f"{folder.path} is already at step {step:,}; steps is the new total, and is "
+                f"{steps:,}."
             )
         if saved and status == "finished" and steps <= step:
             history = read_evaluations(saved.metadata), saved.metadata["diagnostics"]
@@ -197,13 +198,15 @@ def _last_checkpoint(
     """None if the run was stopped before its first checkpoint, and so starts over."""
     if not config.checkpoint_every:
         raise UsageError(
-            f"{folder.path} was trained with checkpoint_every=0. Start a new run from it with init_from."
+            f"{folder.path} was trained with checkpoint_every=0. Start a new run from it with "
+            "init_from."
         )
     if checkpoints.state.exists():
         return checkpoints.load()
     if record.get("checkpoint_step") is not None or record.get("init_from"):
         raise UsageError(
-            f"{checkpoints.state} is missing. To go on from the policy, start a new run with init_from."
+            f"{checkpoints.state} is missing. To go on from the policy, start a new run with "
+            "init_from."
         )
     return None
 
@@ -240,6 +243,7 @@ def _announce(plan: Plan, loop: Loop) -> None:
     step, spaces = loop.collector.step, loop.acting.spaces
     start = f", from step {step:,}" if step else ""
     loop.progress.note(
-        f"{plan.config.name} on {plan.source.name}, seed {plan.seed}, on {backend.device_name()}{start}"
+        f"{plan.config.name} on {plan.source.name}, seed {plan.seed}, on "
+        f"{backend.device_name()}{start}"
     )
     loop.progress.note(f"Observations: {spaces.describe()}")

@@ -65,8 +65,9 @@ class Plan:
             and self.eval_source.instance is instance
         ):
             raise UsageError(
-                "Evaluation needs environments of its own, and an instance cannot be copied. Pass a "
-                "function that makes a new environment, or train on this one alone with eval_every=0."
+                "Evaluation needs environments of its own, and an instance cannot be copied. Pass "
+                "a function that makes a new environment, or train on this one alone with "
+                "eval_every=0."
             )
 
 
@@ -192,6 +193,7 @@ def _playout_envs(source: Source, config: OffPolicyConfig, replayable: bool) -> 
             )
         first.close()
     raise UsageError(
-        f"value_bias needs copies of a single simulator whose state can be restored. If {source.name} "
-        "repeats itself given a seed and actions, pass it by name or as a function, with replayable=True."
+        "value_bias needs copies of a single simulator whose state can be restored. If "
+        f"{source.name} repeats itself given a seed and actions, pass it by name or as a function, "
+        "with replayable=True."
     )

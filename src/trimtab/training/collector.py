@@ -97,7 +97,7 @@ class Collector:
         }
 
     def restore(self, saved: arrays.Named) -> np.ndarray:
-        """Go back to a snapshot. Returns the environments whose open episode had to be cut short."""
+        """Go back to a snapshot. Returns the environments whose open episode was cut short."""
         self.step, self._episodes = int(saved["step"]), saved["episodes"].copy()
         self._tally.lengths = saved["lengths"].copy()
         self._actions.extend(saved["actions"])
@@ -127,6 +127,6 @@ class Collector:
 
 def diverged(step: int, what: str) -> DivergedError:
     return DivergedError(
-        f"Training diverged by step {step:,}: {what} is not finite. Files saved earlier are intact. "
-        "Try lower learning rates, or normalize_observations and normalize_rewards."
+        f"Training diverged by step {step:,}: {what} is not finite. Files saved earlier are "
+        "intact. Try lower learning rates, or normalize_observations and normalize_rewards."
     )

@@ -48,8 +48,8 @@ class Memory:
         needed, available = sum(x.size * x.dtype.itemsize for x in shapes), backend.device_memory()
         if needed > available:
             raise UsageError(
-                f"Replay for {self._capacity * self._envs:,} steps needs {needed / 1e9:,.1f} GB, and this "
-                f"device has {available / 1e9:,.1f} GB of memory. Lower buffer_size."
+                f"Replay for {self._capacity * self._envs:,} steps needs {needed / 1e9:,.1f} GB, "
+                f"and this device has {available / 1e9:,.1f} GB of memory. Lower buffer_size."
             )
 
     def make_room(self, new: Transitions) -> None:

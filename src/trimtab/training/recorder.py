@@ -27,7 +27,7 @@ class Recorder:
         self._events: EventFile | None = None
 
     def start(self, step: int) -> None:
-        """Bring the files in line with the history, which a resumed run takes from its checkpoint."""
+        """Bring the files in line with the history, which on a resume is the checkpoint's."""
         self.update(status="running", step=step, error=None)
         if folder := self.folder:
             self._events = EventFile(folder.tensorboard, step)

@@ -56,7 +56,7 @@ class Agent:
         first: Array,
         random: Array,
     ) -> tuple[Explorer, Array]:
-        """Exploring actions [E, A]. `first` [E] marks episodes' first steps; `random` the warm-up."""
+        """Exploring actions [E, A]. `first` [E] marks new episodes, `random` the warm-up."""
         config, noise = self.config, explorer.noise
         noise_key, uniform_key = backend.split(
             backend.key(explorer.seed, Stream.ACTING, explorer.calls), 2
