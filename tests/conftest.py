@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import tempfile
 
@@ -12,10 +13,10 @@ os.environ["PYTHONPATH"] = os.path.dirname(os.path.dirname(__file__))
 if "PYTEST_XDIST_WORKER" in os.environ:
     # The quick suite runs side by side, and is mostly compilation of tiny programs.
     os.environ["PJRT_NPROC"] = "1"
-    os.environ["XLA_FLAGS"] = (
-        "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
-        "--xla_llvm_disable_expensive_passes=true"
-    )
+    flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] = flags
 
 
 def pytest_unconfigure():

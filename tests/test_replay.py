@@ -73,9 +73,8 @@ class Stream:
         batch = jax.device_get(gather(buffer, positions, envs))
         for i, (env, start) in enumerate(held):
             total, discount = 0.0, 1.0
-            for _, _, reward, following, terminated, ended, _ in self.history[env][
-                start : start + n_step
-            ]:
+            for row in self.history[env][start : start + n_step]:
+                _, _, reward, following, terminated, ended, _ = row
                 total, discount = total + discount * reward, discount * GAMMA
                 if ended:
                     break
@@ -116,7 +115,7 @@ def test_growing_loses_nothing(monkeypatch):
     stream, memory = Stream(0, 1, end_chance=0.9), Memory(config, spaces, steps=ENVS * 90)
     for _ in range(45):
         new = stream.chunk()
-        memory.make_room(new)
+        memory.make_room(new.valid.sum(0), new.ended.sum(0))
         memory.buffer = store(memory.buffer, new)
     assert len(memory.buffer.finals["observation"]) > 80
     stream.check(gather, memory.buffer, 100, 3)

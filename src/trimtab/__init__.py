@@ -1,11 +1,11 @@
 """Actor-critic reinforcement learning, fast: train, resume, evaluate and export."""
 
-from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from trimtab.agents.policy import Policy
     from trimtab.config.off_policy import OffPolicyConfig
     from trimtab.config.presets import preset
@@ -58,7 +58,7 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(_import_module(f"trimtab.{module}"), name)
+            return getattr(importlib.import_module(f"trimtab.{module}"), name)
     raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
 
 

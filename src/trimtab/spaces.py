@@ -76,9 +76,9 @@ class Part:
             index = values.reshape(len(values), -1) - np.array(self.starts)
             if ((index < 0) | (index >= self.counts) | (index % 1 != 0)).any():
                 raise Unusable(f"{self.label} is outside its discrete space")
-        elif self.dtype == "uint8" and values.dtype != np.uint8:
-            if ((values < 0) | (values > 255) | (values % 1 != 0)).any():
-                raise Unusable(f"{self.label} must hold whole numbers from 0 to 255")
+        narrowed = self.dtype == "uint8" and values.dtype != np.uint8
+        if narrowed and ((values < 0) | (values > 255) | (values % 1 != 0)).any():
+            raise Unusable(f"{self.label} must hold whole numbers from 0 to 255")
         return values.astype(self.dtype)
 
 

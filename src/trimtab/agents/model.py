@@ -74,11 +74,11 @@ class Model:
         if self.factory is None:
             return self.architecture(role).network()
         network = self.factory(role, self.outputs[role]) if callable(self.factory) else None
-        if not (hasattr(network, "init") and hasattr(network, "apply")):
+        if not isinstance(network, Network):
             raise UsageError(
                 "network must be a function (role, outputs) that returns a trimtab.Network."
             )
-        return Network(network.init, network.apply)  # type: ignore[union-attr]
+        return network
 
     def init(self, key: Array) -> Weights:
         config, spaces = self.config, self.spaces

@@ -26,7 +26,7 @@ def replay_episodes(
     set_rows(observations, envs.reset(dict(enumerate(seeds))))
     for t in range(1, longest + 1):
         active, batch = (starts < t) & ~ended, np.zeros((size, spaces.action.size), np.float32)
-        for i in active.nonzero()[0]:
+        for i in active.nonzero()[0].tolist():
             batch[i] = actions[i][t - 1 - starts[i]]
         outcome = envs.step(batch, active)
         tally.add(outcome)

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from trimtab.agents.off_policy import diagnostics
+from trimtab.agents.off_policy.learner import State
 from trimtab.agents.policy import Acting, Policy
 from trimtab.envs.batch import Envs
 from trimtab.envs.episodes import mean_infos
@@ -140,8 +141,7 @@ class Loop:
         return metrics
 
     def _diagnose(self) -> dict[str, float]:
-        self._check_finite()
-        learner = self.engine.state.learner
+        learner = self._finite_state()
         measured = self._measure(learner, self.engine.memory.buffer)
         if self.value_bias:
             measured |= self.value_bias.measure(learner.weights)
@@ -176,16 +176,15 @@ class Loop:
         }
         return metrics | {f"eval/info/{key}": value for key, value in evaluation.metrics.items()}
 
-    def _check_finite(self) -> None:
-        self.engine.settle()
-        learner = self.engine.state.learner
+    def _finite_state(self) -> State:
+        learner = self.engine.state().learner
         for name, array in arrays.by_name({**learner.metrics, **learner.weights._asdict()}).items():
             if not np.isfinite(array).all():
                 raise diverged(self.collector.step, name)
+        return learner
 
     def _policy(self) -> Policy:
-        self._check_finite()
-        return Policy(self.acting, self.engine.state.learner.weights, self.collector.step)
+        return Policy(self.acting, self._finite_state().weights, self.collector.step)
 
     def save(self) -> Policy:
         """Write the policy and a checkpoint, as far as the run has a place for them."""

@@ -11,7 +11,6 @@ from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.errors import UsageError
 from trimtab.runs.checkpoint import Checkpoints, Ring
 from trimtab.spaces import Spaces
-from trimtab.types import Transitions
 
 # Final observations start with room for episodes of this mean length, or with this many bytes if
 # that is more. Growing later works too, but means compiling again.
@@ -52,16 +51,17 @@ class Memory:
                 f"and this device has {available / 1e9:,.1f} GB of memory. Lower buffer_size."
             )
 
-    def make_room(self, new: Transitions) -> None:
-        self._counts += new.valid.sum(0)
+    def make_room(self, transitions: np.ndarray, ends: np.ndarray) -> None:
+        """Get ready for this many more transitions [E] and final observations [E]."""
+        self._counts += transitions
         if self._capacity < self._limit and self._counts.max() > self._capacity:
             # Environments that spend steps on resetting fill their columns unevenly.
             before = self._capacity
             self._capacity = min(self._limit, math.ceil(1.1 * self._counts.max()))
             self._check_size()
             self.buffer = replay.grow_steps(self.buffer, self._capacity - before)
-        if new.ended.any():
-            self.reserve_finals(new.ended.sum(0))
+        if ends.any():
+            self.reserve_finals(ends)
 
     def reserve_finals(self, more: np.ndarray) -> None:
         needed = (np.asarray(self._slots_in_use(self.buffer)) + more).max()

@@ -53,7 +53,7 @@ class ValueBias:
                 self._pairs[places[i] : places[i] + 1] = [pair]
 
     def measure(self, weights: Weights) -> dict[str, float]:
-        size = self._envs.traits.size
+        size, weights = self._envs.traits.size, jax.device_put(weights)
         with blaming(self._envs.traits.name, "while value bias was measured"):
             groups = [self._compare(weights, start) for start in range(0, len(self._pairs), size)]
         estimates, returns = np.concatenate(groups, axis=1)[:, : len(self._pairs)]

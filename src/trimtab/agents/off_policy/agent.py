@@ -1,6 +1,5 @@
 """Acting, storing and updating as separate pure functions, for a loop to fuse or overlap."""
 
-import math
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -38,7 +37,8 @@ class Agent:
 
     def __init__(self, model: Model):
         self.model, self.config, self.spaces = model, model.config, model.spaces
-        self._rate = Fraction(self.config.updates_per_step).limit_denominator(10**6)
+        rate = Fraction(self.config.updates_per_step).limit_denominator(10**6)
+        self._updates, self._per_steps = rate.as_integer_ratio()
 
     def init(self, seed: Array, weights: Weights | None = None) -> tuple[AgentState, Explorer]:
         state = learner.init(self.model, seed, weights)
@@ -115,4 +115,4 @@ class Agent:
 
     def updates_by(self, step: int) -> int:
         """How many updates are due once this many steps are stored."""
-        return math.floor(max(0, step - self.config.learning_starts) * self._rate)
+        return max(0, step - self.config.learning_starts) * self._updates // self._per_steps
