@@ -11,7 +11,7 @@ test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2
 
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -s -m slow
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -39,7 +39,8 @@ def _peer(
     if normalize:
         env = VecNormalize(env)
         eval_env = VecNormalize(eval_env, training=False, norm_reward=False)
-    period = UPDATES_PER_EVALUATION * copies * settings.get("train_freq", 1)
+    steps_per_update = copies * settings.get("train_freq", 1) // settings.get("gradient_steps", 1)
+    period = UPDATES_PER_EVALUATION * steps_per_update
 
     class Evaluate(BaseCallback):
         def _on_step(self) -> bool:
@@ -65,9 +66,34 @@ def _sbx(seed: int) -> None:
     _peer(SAC, seed, learning_starts=10_000)
 
 
+def _sbx_sprint(seed: int) -> None:
+    """As much of `sprint` as SBX can express: all but the overlap and the reward scale's peak."""
+    from sbx import SAC
+
+    import trimtab
+
+    sprint = trimtab.preset("sprint")
+    _peer(
+        SAC,
+        seed,
+        copies=sprint.num_envs,
+        normalize=True,
+        learning_starts=sprint.random_steps,
+        learning_rate=sprint.critic_lr,
+        batch_size=sprint.batch_size,
+        train_freq=sprint.chunk_length,
+        gradient_steps=sprint.chunk_updates,
+        n_steps=sprint.n_step,
+        policy_delay=sprint.delay,
+        tau=sprint.tau / sprint.delay,  # SBX moves its targets at every update.
+        ent_coef=f"auto_{sprint.alpha}",
+    )
+
+
 RACERS = {
     "sprint": lambda seed: _trimtab("sprint", seed),
     "sac": lambda seed: _trimtab("sac", seed),
+    "sbx-sprint": _sbx_sprint,
     "sbx": _sbx,
     "sb3": _sb3,
 }

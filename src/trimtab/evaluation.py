@@ -21,6 +21,8 @@ from trimtab.seeding import Stream, derive_seed
 from trimtab.spaces import Spaces
 from trimtab.types import Evaluation
 
+STEP_LIMIT = 10_000  # For environments that state none.
+
 
 def evaluate(
     policy: Policy | str | os.PathLike[str],
@@ -35,8 +37,7 @@ def evaluate(
     """Play episodes with deterministic actions, and the preprocessing that the policy recorded.
 
     Without `env`, the recorded environment is imported. `num_envs` caps the copies that run side
-    by side. `max_steps` cuts episodes off; by default that is left to the environment's time limit
-    or, if it states none, to the `eval_max_steps` setting.
+    by side. `max_steps` cuts episodes off, in place of the `eval_max_steps` setting.
     """
     policy = as_policy(policy)
     episodes, seed, max_steps = check_arguments(episodes, seed, max_steps)
@@ -82,7 +83,7 @@ def play(
     """
     check_fit(policy._acting.spaces, envs)
     start, traits = time.perf_counter(), envs.traits
-    limit = max_steps or traits.time_limit or policy._acting.config.eval_max_steps
+    limit = max_steps or policy._acting.config.eval_max_steps or traits.time_limit or STEP_LIMIT
     played: list[Episode] = []
     cut = 0
     while len(played) < episodes:

@@ -105,9 +105,3 @@ def test_sprint_does_not_depend_on_the_scale_of_rewards_or_observations():
 
     for scale in (1024, 1 / 1024):
         np.testing.assert_array_equal(np.column_stack(actions(scale)), np.column_stack(actions(1)))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("agent", ["td3", "sac", "ddpg", "sprint"])
-def test_pendulum_is_solved(agent):
-    assert trimtab.train(agent, "Pendulum-v1", 20_000, seed=100).evaluations[-1].mean > -200

@@ -1,11 +1,12 @@
 """One function per command. Results go to standard output."""
 
 import dataclasses
-import itertools
 import json
 import re
+import secrets
 import shlex
 import sys
+import time
 from argparse import Namespace
 from pathlib import Path
 from statistics import fmean
@@ -62,9 +63,8 @@ def train(arguments: Namespace) -> None:
 
 def _new_folder(agent: str, env: str) -> Path:
     stem = re.sub(r"[^\w.-]+", "-", f"{agent}-{env}")[:100]
-    return next(
-        path for n in itertools.count(1) if not (path := Path("runs", f"{stem}-{n}")).exists()
-    )
+    # The random end keeps runs apart that a shell loop starts in the same second.
+    return Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 def resume(arguments: Namespace) -> None:
@@ -98,18 +98,20 @@ def _print_evaluation(evaluation: Evaluation) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    from trimtab.evaluation import check_arguments
+    from trimtab.evaluation import check_arguments, policy_source
     from trimtab.outputs.video import film
 
     episodes, seed, max_steps = check_arguments(
         arguments.episodes, arguments.seed, arguments.max_steps
     )
     policy = trimtab.load(arguments.run, arguments.which)
+    source = policy_source(policy, arguments.env, arguments.env_kwargs)
     if arguments.video:
-        film(policy, arguments.video, arguments.env, arguments.env_kwargs, seed, max_steps)
+        film(policy, source, arguments.video, seed, max_steps)
         print(f"Wrote {arguments.video}", file=sys.stderr)
-    options = _given(arguments, "env_kwargs", "num_envs", "max_steps")
-    evaluation = trimtab.evaluate(policy, arguments.env, episodes, seed, **options)
+    evaluation = trimtab.evaluate(
+        policy, source, episodes, seed, num_envs=arguments.num_envs, max_steps=max_steps
+    )
     if arguments.json:
         print(
             json.dumps(

@@ -50,8 +50,8 @@ class Config:
     eval_every: int = setting(Default(5_000), "Steps between evaluations; 0 for none.", least=0)
     eval_episodes: int = setting(10, "Episodes per evaluation.", least=1, most=10**6)
     eval_num_envs: int = setting(16, "Most environments that evaluation runs at once.", least=1)
-    eval_max_steps: int = setting(
-        10_000, "Cuts off evaluation episodes where the environment states no time limit.", least=1
+    eval_max_steps: int | None = setting(
+        None, "Cuts off evaluation episodes; auto: at the time limit, or else at 10,000.", least=1
     )
     log_every: int = setting(Default(1_000), "Steps between logs and callbacks.", least=1)
     checkpoint_every: int = setting(

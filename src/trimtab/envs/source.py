@@ -32,7 +32,7 @@ class Source:
     def record(self) -> dict[str, Any]:
         """What a run stores in order to find the environment again."""
         try:
-            kwargs = json.loads(json.dumps(self.kwargs, allow_nan=True))
+            kwargs = json.loads(json.dumps(self.kwargs))
         except (TypeError, ValueError):
             return {"name": self.name, "kwargs": None, "importable": False}
         return {"name": self.name, "kwargs": kwargs, "importable": self.importable}
@@ -72,6 +72,8 @@ def resolve(env: Any, kwargs: Mapping[str, Any] | None = None) -> Source:
             f'env_kwargs must map names to values, as in {{"mass": 2}}; got {kwargs!r}.'
         )
     kwargs = dict(kwargs or {})
+    if isinstance(env, Source):
+        return env
     if isinstance(env, str):
         return _by_name(env.strip(), kwargs)
     if not isinstance(env, type) and _is_env(env):

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from PIL import Image
 
 from trimtab.agents.policy import Policy
 from trimtab.envs import quirks
-from trimtab.envs.local import LocalEnvs, make_one
+from trimtab.envs.local import LocalEnvs
+from trimtab.envs.source import Source
 from trimtab.envs.vector import is_vector
 from trimtab.errors import StorageError, UsageError, import_extra
-from trimtab.evaluation import play, policy_source
+from trimtab.evaluation import play
 from trimtab.runs import files
 
 GIF_RATE, GIF_SIDE, GIF_FRAMES = 25, 320, 1_500  # A GIF is built in memory, so it is kept small.
@@ -44,25 +45,14 @@ class _Camera(gym.Wrapper):
         return result
 
 
-def film(
-    policy: Policy,
-    path: Path,
-    env: Any,
-    env_kwargs: Mapping[str, Any] | None,
-    seed: int,
-    max_steps: int | None,
-) -> None:
+def film(policy: Policy, source: Source, path: Path, seed: int, max_steps: int | None) -> None:
     """Film the first episode that `evaluate` plays with this seed, in real time."""
-    suffix = check_video_name(path)
-    source, config = policy_source(policy, env, env_kwargs), policy._acting.config
+    suffix, config = path.suffix.lower(), policy._acting.config
+    if suffix not in (".mp4", ".gif"):
+        raise UsageError(f"A video's name must end in .mp4 or .gif; got {path}.")
     # A pixel policy must see frames of the size it was trained on.
-    made = (
-        None
-        if source.pool
-        else make_one(source, config)
-        if config.pixels
-        else source.make(render=True)
-    )
+    size = config.image_size if config.pixels else None
+    made = None if source.pool else source.make(render=True, image_size=size)
     with contextlib.ExitStack() as stack:
         if made is not None:
             stack.callback(quirks.close, made)
@@ -84,15 +74,6 @@ def film(
             seed,
             max_steps,
         )
-
-
-def check_video_name(path: Path) -> str:
-    suffix = path.suffix.lower()
-    if suffix not in (".mp4", ".gif"):
-        raise UsageError(f"A video's name must end in .mp4 or .gif; got {path}.")
-    if suffix == ".mp4":
-        import_extra("imageio_ffmpeg", "video")
-    return suffix
 
 
 @contextlib.contextmanager

@@ -19,6 +19,10 @@ Named = dict[str, np.ndarray]
 _KEY = "trimtab"
 
 
+class Misfit(ValueError):
+    """A stored array does not fit its place."""
+
+
 @dataclass(frozen=True)
 class Format:
     kind: str
@@ -51,24 +55,22 @@ def by_name(tree: Any) -> Named:
 
 
 def fill(template: Any, named: Mapping[str, np.ndarray]) -> Any:
-    """The inverse of `by_name`. Raises a ValueError that names any array that does not fit."""
+    """The inverse of `by_name`."""
     unused = set(named)
 
     def find(path: Any, leaf: Any) -> np.ndarray:
         name = _name(path)
         if name not in named:
-            raise ValueError(f"the array {name} is missing")
+            raise Misfit(f"the array {name} is missing")
         array = named[name]
         if (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
-            raise ValueError(
-                f"{name} is {array.dtype} {array.shape}, not {leaf.dtype} {leaf.shape}"
-            )
+            raise Misfit(f"{name} is {array.dtype} {array.shape}, not {leaf.dtype} {leaf.shape}")
         unused.discard(name)
         return array
 
     tree = jax.tree.map_with_path(find, template)
     if unused:
-        raise ValueError(f"the array {min(unused)} has no place")
+        raise Misfit(f"the array {min(unused)} has no place")
     return tree
 
 

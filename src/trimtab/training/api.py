@@ -18,7 +18,7 @@ from trimtab.envs.source import resolve, resolve_recorded
 from trimtab.errors import UsageError
 from trimtab.loading import load
 from trimtab.networks.interface import NetworkFactory
-from trimtab.runs.checkpoint import CHECKPOINT_FORMAT, Checkpoints, Saved
+from trimtab.runs.checkpoint import Checkpoints, Saved
 from trimtab.runs.folder import RUN_FORMAT, RunFolder
 from trimtab.training.assembly import Plan, assemble
 from trimtab.training.loop import Loop
@@ -126,70 +126,59 @@ def resume(
     folder.check_run()
     with folder.locked(), contextlib.ExitStack() as stack:
         record = folder.read_record()
-        try:
-            config = OffPolicyConfig.from_dict(record["settings"], record["agent"])
-            recorded_steps, seed, status = (
-                int(record["steps"]),
-                int(record["seed"]),
-                record["status"],
-            )
-            recorded_env, recorded_eval_env = dict(record["env"]), record["eval_env"]
-            custom, resumes = record["custom_network"], list(record["resumes"])
-        except (LookupError, TypeError, ValueError) as error:
-            raise RUN_FORMAT.damaged(folder.record, repr(error)) from error
-        steps = recorded_steps if steps is None else parse("steps", steps, least=1)
-        if custom != (network is not None):
-            advice = (
-                "a custom network. In Python, pass it again: network=..."
-                if custom
-                else "the built-in networks."
-            )
-            raise UsageError(f"{folder.path} was trained with {advice}")
+        config = _recorded_config(folder, record, network)
+        steps = record["steps"] if steps is None else parse("steps", steps, least=1)
         checkpoints = Checkpoints(folder.checkpoint)
         saved = _last_checkpoint(folder, record, config, checkpoints)
         step = saved.metadata["step"] if saved else 0
-        if steps < min(step, recorded_steps):
+        if steps < min(step, record["steps"]):
             raise UsageError(
-                f"{folder.path} is already at step {step:,}; steps is the new total, and is "
-                f"{steps:,}."
+                f"{folder.path} is already at step {step:,}; steps is the new total, not {steps:,}."
             )
-        if saved and status == "finished" and steps <= step:
+        if saved and record["status"] == "finished" and steps <= step:
             history = read_evaluations(saved.metadata), saved.metadata["diagnostics"]
             return Run(load(folder.path, network=network), step, folder.path, config, *history)
 
-        source = eval_source = resolve_recorded(recorded_env, env, env_kwargs)
-        if recorded_eval_env and config.eval_every:
-            same = eval_env is None and recorded_eval_env["name"] == recorded_env["name"]
-            eval_source = resolve_recorded(
-                recorded_eval_env, env if same else eval_env, eval_env_kwargs, "eval_env"
-            )
-        elif eval_env is not None or eval_env_kwargs is not None:
-            eval_source = resolve(eval_env or env or recorded_env["name"], eval_env_kwargs)
-        plan = Plan(config, steps, seed, source, eval_source, folder, network, callback, progress)
+        source = eval_source = resolve_recorded(record["env"], env, env_kwargs)
+        if record["eval_env"] or eval_env is not None or eval_env_kwargs is not None:
+            recorded = record["eval_env"] or record["env"]
+            if eval_env is None and recorded["name"] == record["env"]["name"]:
+                eval_env = env
+            eval_source = resolve_recorded(recorded, eval_env, eval_env_kwargs, "eval_env")
+        plan = Plan(
+            config, steps, record["seed"], source, eval_source, folder, network, callback, progress
+        )
         loop = assemble(plan, record, stack, checkpoints, saved)
-        exact = True
         if saved:
-            try:
-                exact = loop.restore(saved)
-            except KeyError as error:
-                raise CHECKPOINT_FORMAT.damaged(checkpoints.state, f"it lacks {error}") from error
+            exact = loop.restore(saved)
         else:
+            exact = True
             loop.collector.reset()
             loop.engine.choose_actions()
-        record |= {
-            "steps": steps,
-            "resumes": [*resumes, {"step": step, "exact": exact, **_machine()}],
-        }
+        record |= {"steps": steps, **_environments(plan)}
+        record["resumes"].append({"step": step, "exact": exact, **_machine()})
         _announce(plan, loop)
         if not exact:
-            why = (
-                "did not repeat itself"
-                if loop.collector.replayable
-                else "is not replayable (see that setting)"
-            )
+            why = "did not repeat itself" if loop.collector.replayable else "is not replayable"
             loop.progress.note(f"{source.name} {why}, so its open episode was cut short.")
         loop.recorder.start(step)
         return loop.run()
+
+
+def _recorded_config(
+    folder: RunFolder, record: Mapping[str, Any], network: NetworkFactory | None
+) -> OffPolicyConfig:
+    needed = {"agent", "settings", "steps", "seed", "status", "env", "eval_env", "resumes"}
+    if missing := needed - set(record):
+        raise RUN_FORMAT.damaged(folder.record, f"it lacks {min(missing)}")
+    if record.get("custom_network") and network is None:
+        raise UsageError(
+            f"{folder.path} was trained with a custom network. In Python, pass it again: "
+            "network=..."
+        )
+    if not record.get("custom_network") and network is not None:
+        raise UsageError(f"{folder.path} was trained with the built-in networks.")
+    return OffPolicyConfig.from_dict(record["settings"], record["agent"])
 
 
 def _last_checkpoint(
@@ -217,13 +206,17 @@ def _machine() -> dict[str, Any]:
     return {"device": backend.device_name(), "versions": versions}
 
 
+def _environments(plan: Plan) -> dict[str, Any]:
+    own = plan.eval_source is not plan.source
+    return {"env": plan.source.record(), "eval_env": plan.eval_source.record() if own else None}
+
+
 def _describe(plan: Plan, loop: Loop, init_from: object) -> dict[str, Any]:
     config = loop.acting.config
     return {
         "agent": config.name,
         "family": "off-policy",
-        "env": plan.source.record(),
-        "eval_env": None if plan.eval_source is plan.source else plan.eval_source.record(),
+        **_environments(plan),
         "seed": plan.seed,
         "steps": plan.steps,
         "status": "running",

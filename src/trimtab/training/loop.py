@@ -17,7 +17,7 @@ from trimtab.agents.off_policy.learner import State
 from trimtab.agents.policy import Acting, Policy
 from trimtab.envs.batch import Envs
 from trimtab.envs.episodes import mean_infos
-from trimtab.errors import StorageError
+from trimtab.errors import StorageError, UsageError
 from trimtab.evaluation import play
 from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Checkpoints, Saved
@@ -212,9 +212,15 @@ class Loop:
         """Go back to a checkpoint. Returns whether every open episode was restored too."""
         assert self.checkpoints is not None
         named, metadata = saved
-        self.engine.restore(arrays.under("engine", named))
-        self.engine.memory.restore(self.checkpoints)
-        self.recorder.restore(self.acting, arrays.under("best", named), metadata)
+        try:
+            self.engine.restore(arrays.under("engine", named))
+            self.engine.memory.restore(self.checkpoints)
+            self.recorder.restore(self.acting, arrays.under("best", named), metadata)
+        except arrays.Misfit as error:
+            raise UsageError(
+                f"{self.checkpoints.state} does not fit run.json's settings or the network: "
+                f"{error}."
+            ) from error
         if self.value_bias:
             self.value_bias.restore(arrays.under("value_bias", named))
         cut = self.collector.restore(arrays.under("collector", named))

@@ -1,0 +1,41 @@
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import trimtab
+from trimtab.cli.parser import parse_arguments
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def test_the_settings_reference_matches_the_code():
+    page = read(ROOT / "docs/settings.md")
+    for field in trimtab.OffPolicyConfig.fields():
+        default = json.dumps("auto" if field.default is None else field.default)
+        assert f"| `{field.name}` | `{default}` | {field.metadata['help']}" in page
+
+
+def test_the_deployment_examples_run(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    trimtab.export(shutil.copytree(finished.path, "runs/pendulum"), "policy.onnx")
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", read(ROOT / "docs/deployment.md"), re.DOTALL):
+        exec(code, names)
+    assert names["actions"][0] == pytest.approx(finished.policy([1, 0, 0]), abs=1e-5)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_lead_somewhere(page):
+    for line in re.findall(r"^trimtab (.*)", read(page), re.MULTILINE):
+        parse_arguments(shlex.split(line, comments=True))
+    for target in re.findall(r"\]\(([^)#]+)", read(page)):
+        assert (page.parent / target).exists(), target
