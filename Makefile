@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test test-slow lint benchmark time-to-score
 
 demo: $(VENV)/.core
-	$(BIN)/trimtab train sprint HalfCheetah-v5 --steps 150k --out runs/demo --overwrite
+	$(BIN)/trimtab train sprint HalfCheetah-v5 --steps 100k --out runs/demo --overwrite
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2
@@ -17,7 +17,7 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.speed

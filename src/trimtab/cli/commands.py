@@ -135,25 +135,25 @@ def _toml(value: Any) -> str:
 
 def agents(arguments: Namespace) -> None:
     if arguments.name is None:
-        for name, entry in PRESETS.items():
-            print(f"{name:<14} {entry.summary}")
-        print(
-            "\n`trimtab agents NAME` shows an agent's settings, and how it differs from its base."
-        )
-        return
-    config = preset(arguments.name)
+        lines = [f"{name:<14} {entry.summary}" for name, entry in PRESETS.items()]
+        lines.append("\n`trimtab agents NAME` shows an agent's settings, and how it differs.")
+    else:
+        lines = _settings_file(preset(arguments.name))
+    sys.stdout.write("".join(f"{line}\n" for line in lines))  # At once, for `| head`.
+
+
+def _settings_file(config: OffPolicyConfig) -> list[str]:
     summary, base, changes = PRESETS[config.name]
-    inherited = preset(base).to_dict() if base else {}
-    print(f"# {config.name}: {summary}")
+    settings = {name: f"{name} = {_toml(value)}" for name, value in config.to_dict().items()}
+    lines = [f"# {config.name}: {summary}"]
     if base:
-        print(f"\n# Differences from {base}")
-        for name in changes:
-            line = f"{name} = {_toml(getattr(config, name))}"
-            print(f"{line:<34} # {base}: {_toml(inherited[name])}")
-        print(f"\n# The same as {base}")
-    for name, value in config.to_dict().items():
-        if name not in changes:
-            print(f"{name} = {_toml(value)}")
+        inherited = preset(base).to_dict()
+        lines.append(f"\n# Differences from {base}")
+        lines += [
+            f"{settings.pop(name):<34} # {base}: {_toml(inherited[name])}" for name in changes
+        ]
+        lines.append(f"\n# The same as {base}")
+    return [*lines, *settings.values()]
 
 
 COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "export": export, "agents": agents}
