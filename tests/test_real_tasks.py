@@ -38,7 +38,7 @@ def test_balancing_from_rendered_frames():
         returns.append(0)
         while not (step := env.step(env.action_space.sample()))[2]:
             returns[-1] += step[1]
-    # No blind policy does better than holding still.
+    # A stronger blind baseline than random play.
     still = []
     for seed in range(100):
         env.reset(seed=seed)

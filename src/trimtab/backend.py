@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 from trimtab.seeding import Stream
+from trimtab.spaces import Spaces
 from trimtab.types import Array
 
 # Threefry, JAX's default, compiles to loops on a CPU: 5% of an update and half of its compilation.
@@ -33,11 +34,12 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def compile_update(function: Callable[..., Any], donate: tuple[int, ...]) -> Any:
+def compile_update(function: Callable[..., Any], spaces: Spaces, donate: tuple[int, ...]) -> Any:
     """`jit` for the learner's hot path."""
     options = {}
-    if jax.default_backend() == "cpu":
+    if jax.default_backend() == "cpu" and not any(part.kind == "image" for part in spaces.parts):
         # Fuses each product with the bias and activation after it, for about 10% more updates.
+        # It also drops the fast reductions, and batch norm over images needs those.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_DOT"
     return jax.jit(function, donate_argnums=donate, compiler_options=options)
 

@@ -91,24 +91,20 @@ def test_a_buffer_larger_than_memory_is_refused_unless_the_run_is_short(tmp_path
     assert wide(20).step == 20
 
 
-def test_the_buffer_is_updated_in_place():
-    programs = []
-    real = trimtab.backend.compile_update
+def test_the_buffer_is_updated_in_place(monkeypatch):
+    programs, real = [], trimtab.backend.compile_update
 
-    def spy(function, donate):
-        jitted = real(function, donate)
+    def spy(*arguments, **options):
+        jitted = real(*arguments, **options)
 
-        def call(*arguments):
-            programs.append(
-                jitted.lower(*arguments).compile().memory_analysis()
-            ) if not programs else None
-            return jitted(*arguments)
+        def call(*arrays):
+            programs.append(jitted.lower(*arrays).compile().memory_analysis())
+            return jitted(*arrays)
 
         return call
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trimtab.backend, "compile_update", spy)
-        train("td3", Match, 10**6, log_every=1, callback=stop_at(1))
+    monkeypatch.setattr(trimtab.backend, "compile_update", spy)
+    train("td3", Match, 10**6, log_every=1, callback=stop_at(1))
     assert programs[0].alias_size_in_bytes > 2e7 and programs[0].temp_size_in_bytes < 2e5
 
 

@@ -32,8 +32,8 @@ class Engine:
     ):
         self.agent, self._collector, self.memory = agent, collector, memory
         self._chunked = agent.config.chunk_updates > 0
-        self._fused = backend.compile_update(self._learn_and_act, donate=(0, 1))
-        self._learn = backend.compile_update(self._learn_and_publish, donate=(0, 1))
+        self._fused = backend.compile_update(self._learn_and_act, agent.spaces, donate=(0, 1))
+        self._learn = backend.compile_update(self._learn_and_publish, agent.spaces, donate=(0, 1))
         self._act = jax.jit(agent.act)
         self._thread = ThreadPoolExecutor(1, "trimtab-learner")
         self._training: Future[Published] | None = None
