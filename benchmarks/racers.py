@@ -81,7 +81,7 @@ def _sbx_sprint(seed: int) -> None:
         learning_starts=sprint.random_steps,
         learning_rate=sprint.critic_lr,
         batch_size=sprint.batch_size,
-        train_freq=sprint.chunk_length,
+        train_freq=sprint._chunk_length,
         gradient_steps=sprint.chunk_updates,
         n_steps=sprint.n_step,
         policy_delay=sprint.delay,

@@ -29,7 +29,7 @@ def flat(scores, env="E"):
 
 def write_run(path, agent, seed, curve, status="finished", error=None, env="E", **settings):
     folder, steps = RunFolder(path), 100_000
-    config = trimtab.preset(agent).replace(**settings).fit_to_run(steps)
+    config = trimtab.preset(agent).replace(**settings)._fit_to_run(steps)
     record = dict(agent=agent, seed=seed, steps=steps, step=steps, status=status, error=error)
     record |= dict(env={"name": env, "kwargs": {}}, eval_env=None, resumes=[])
     folder.write_record(record | {"settings": config.to_dict()})

@@ -21,7 +21,7 @@ def read(page):
 @pytest.mark.parametrize("family", [trimtab.OffPolicyConfig, trimtab.OnPolicyConfig])
 def test_the_settings_reference_matches_the_code(family):
     page = read(ROOT / "docs/settings.md")
-    for field in family.fields():
+    for field in family._settings():
         default = json.dumps("auto" if field.default is None else field.default)
         assert f"| `{field.name}` | `{default}` | {field.metadata['help']}" in page
 

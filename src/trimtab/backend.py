@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
+from trimtab.errors import UsageError
 from trimtab.seeding import Stream
 from trimtab.spaces import Spaces
 from trimtab.types import Array
@@ -74,6 +75,14 @@ def device_memory() -> int:
     return total if limit == "max" else min(total, int(limit))
 
 
+def check_memory(what: str, needed: int, settings: str) -> None:
+    if needed > (available := device_memory()):
+        raise UsageError(
+            f"{what} needs {needed / 1e9:,.1f} GB, and this device has {available / 1e9:,.1f} GB "
+            f"of memory. Lower {settings}."
+        )
+
+
 def key(seed: Array, stream: Stream, counter: Array = 0) -> Array:
     """The random key for one use. `seed` is traced, so all seeds share one compiled program.
 
@@ -87,9 +96,8 @@ def key(seed: Array, stream: Stream, counter: Array = 0) -> Array:
 def subkey(key: Array, index: int) -> Array:
     """A child of a key: the seed's word is scrambled one to one, and the counter's is kept."""
     seed, counter = jax.random.key_data(key)
-    seed = (seed ^ (seed >> 15)) * np.uint32(0x2C1B3C6D) + np.uint32(
-        (index + 1) * 0x9E3779B9 % 2**32
-    )
+    offset = np.uint32((index + 1) * 0x9E3779B9 % 2**32)
+    seed = (seed ^ (seed >> 15)) * np.uint32(0x2C1B3C6D) + offset
     return jax.random.wrap_key_data(jnp.stack([seed, counter]), impl=jax.random.key_impl(key))
 
 

@@ -32,12 +32,16 @@ def suggest(word: str, valid: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
+def install_command(extra: str) -> str:
+    """pip adds an extra to the Trimtab that is installed, wherever that came from."""
+    return f'pip install "trimtab[{extra}]"'
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UsageError(
-            f"This needs the {extra!r} extra ({error}). "
-            f'In the Trimtab checkout, run: pip install ".[{extra}]"'
+            f"This needs the {extra!r} extra ({error}). Run: {install_command(extra)}"
         ) from error

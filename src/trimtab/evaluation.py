@@ -104,10 +104,8 @@ def play(
             with blaming(traits.name, f"at step {step:,} of an evaluation episode"):
                 outcome = envs.step(actions, active)
             tally.add(outcome)
-            observations, active = (
-                outcome.observations,
-                active & ~(outcome.terminated | outcome.truncated),
-            )
+            observations = outcome.observations
+            active = active & ~(outcome.terminated | outcome.truncated)
             if not active.any():
                 break
         cut += int(active.sum())
@@ -115,8 +113,8 @@ def play(
     if cut:
         warnings.warn(
             f"Evaluation episodes of {traits.name} had not ended after {limit:,} steps and were "
-            "cut off. "
-            "Give the environment a time limit, or set eval_max_steps (max_steps for evaluate).",
+            "cut off. Give the environment a time limit, or set eval_max_steps (max_steps for "
+            "evaluate).",
             stacklevel=3,
         )
     returns, lengths, _ = zip(*played, strict=True)

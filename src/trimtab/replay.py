@@ -135,9 +135,8 @@ def sample(
     """Draw transitions uniformly, with replacement."""
     ends = jnp.cumsum(sizes(spaces, replay))
     # A third of `randint`'s work. At a million transitions, chances differ by 0.02% at most.
-    drawn = (jax.random.bits(key, (size,), jnp.uint32) % ends[-1].astype(jnp.uint32)).astype(
-        jnp.int32
-    )
+    bits = jax.random.bits(key, (size,), jnp.uint32)
+    drawn = (bits % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
     envs = jnp.searchsorted(ends, drawn, side="right", method="compare_all")
     return gather(spaces, replay, replay.count[envs] - (ends[envs] - drawn), envs, n_step, gamma)
 
@@ -179,10 +178,8 @@ def gather(
             _get(ring, last + 1, envs),
         )
         if part.stack == 1:
-            observations[part.name], next_observations[part.name] = (
-                _get(ring, positions, envs),
-                following,
-            )
+            observations[part.name] = _get(ring, positions, envs)
+            next_observations[part.name] = following
         else:
             observations[part.name] = jnp.concatenate(frames(part, positions, part.stack), axis=-1)
             earlier = frames(part, last, part.stack - 1)

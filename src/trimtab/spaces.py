@@ -40,9 +40,8 @@ class Part:
     @property
     def features(self) -> int:
         """How much this part adds to the networks' vector input."""
-        return {"vector": math.prod(self.shape), "discrete": sum(self.counts), "image": 0}[
-            self.kind
-        ]
+        sizes = {"vector": math.prod(self.shape), "discrete": sum(self.counts), "image": 0}
+        return sizes[self.kind]
 
     @property
     def image_axes(self) -> tuple[int, ...]:

@@ -24,6 +24,10 @@ def as_label(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
+def as_return(value: float) -> str:
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
 def as_file_name(label: str) -> str:
     return re.sub(r"[^\w.=+-]+", "-", label).strip(".-")[:80] or "unnamed"
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 Array = Any
 # An observation, or a batch of them, as one array per named part.
 Observations = dict[str, Array]
+Metrics = dict[str, Array]  # Scalars, by the names that they are logged under.
 
 
 class Transitions(NamedTuple):

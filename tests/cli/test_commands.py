@@ -97,7 +97,7 @@ def test_an_error_in_the_users_environment_keeps_its_traceback():
 def test_a_missing_extra_is_named_with_its_install_command(finished, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert main(["export", str(finished.path), "policy.onnx"]) == 2
-    assert 'pip install ".[onnx]"' in capsys.readouterr().err
+    assert 'pip install "trimtab[onnx]"' in capsys.readouterr().err
 
 
 def test_agents_lists_all_and_prints_one_as_a_settings_file(capsys, tmp_path):

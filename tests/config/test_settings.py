@@ -79,10 +79,10 @@ def test_no_two_presets_are_the_same():
 
 def test_a_short_run_cuts_defaults_but_never_the_users_values():
     td3 = trimtab.preset("td3")
-    short = td3.fit_to_run(5_000)
+    short = td3._fit_to_run(5_000)
     assert (short.random_steps, short.learning_starts, short.eval_every) == (500, 500, 1_000)
-    assert td3.fit_to_run(10**6) == td3
-    chosen = td3.replace(random_steps=10_000, eval_every=5_000).fit_to_run(5_000)
+    assert td3._fit_to_run(10**6) == td3
+    chosen = td3.replace(random_steps=10_000, eval_every=5_000)._fit_to_run(5_000)
     assert (chosen.random_steps, chosen.eval_every) == (10_000, 5_000)
 
 

@@ -8,7 +8,7 @@ import trimtab
 from tests.helpers import assert_same, box, stop_at, train
 from tests.probes import Constant, Match, Sampled
 from trimtab import UsageError
-from trimtab.training.replay_engine import ReplayEngine
+from trimtab.training.schedules import Chunked
 
 DIAGNOSED = dict(diagnostics_every=150, value_bias=True, value_bias_samples=2)
 MODES = {
@@ -54,10 +54,8 @@ def test_chunks_lag_by_one_whatever_the_timing(monkeypatch):
             actions[start : start + 10], [policies[start - 10]([0.5])] * 10, atol=1e-3
         )
         assert abs(actions[start] - policies[start]([0.5])) > 1e-3
-    quick = ReplayEngine._train
-    monkeypatch.setattr(
-        ReplayEngine, "_train", lambda *arguments: time.sleep(0.05) or quick(*arguments)
-    )
+    quick = Chunked._train
+    monkeypatch.setattr(Chunked, "_train", lambda *arguments: time.sleep(0.05) or quick(*arguments))
     np.testing.assert_array_equal(play()[0], actions)
 
 
@@ -140,6 +138,6 @@ def test_init_from_on_policy(finished):
 def test_a_rollout_must_fit_the_run_and_the_memory():
     with pytest.raises(UsageError, match="would learn nothing"):
         train("ppo", Match, 100, rollout_length=101)
-    with pytest.raises(UsageError, match=r"needs at least [\d,.]+ GB.*rollout_length"):
+    with pytest.raises(UsageError, match=r"needs [\d,.]+ GB.*rollout_length"):
         train("ppo", lambda: Sampled(box(10_000)), 10**9, rollout_length=10**8)
-    assert trimtab.preset("ppo").fit_to_run(100).rollout_length == 100
+    assert trimtab.preset("ppo")._fit_to_run(100).rollout_length == 100

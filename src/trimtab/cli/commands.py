@@ -13,13 +13,13 @@ from statistics import fmean
 from typing import Any
 
 import trimtab
-from trimtab.cli import many, parser
+from trimtab.cli import many, parser, setting_flags
 from trimtab.config.common import Config
 from trimtab.config.file import read_settings
 from trimtab.config.presets import PRESETS, preset
 from trimtab.errors import UsageError
 from trimtab.studies.jobs import ENV_ARGUMENTS
-from trimtab.training.progress import format_return
+from trimtab.text import as_file_name, as_return, printable
 from trimtab.types import Evaluation
 
 _RUN_ARGUMENTS = ("steps", "seed", "seeds", *ENV_ARGUMENTS)  # A settings file may hold these too.
@@ -28,7 +28,7 @@ _RUN_ARGUMENTS = ("steps", "seed", "seeds", *ENV_ARGUMENTS)  # A settings file m
 def train(arguments: Namespace) -> None:
     settings = read_settings(arguments.config) if arguments.config else {}
     in_file = set(settings)
-    flags = parser.given(arguments, *_RUN_ARGUMENTS, *parser.settings())
+    flags = parser.given(arguments, *_RUN_ARGUMENTS, *setting_flags.settings())
     settings |= flags
     options = {name: settings.pop(name) for name in _RUN_ARGUMENTS if name in settings}
     agent = preset(arguments.agent)
@@ -57,7 +57,7 @@ def train(arguments: Namespace) -> None:
 
 
 def _new_folder(agent: str, env: str) -> Path:
-    stem = re.sub(r"[^\w.-]+", "-", f"{agent}-{env}")[:100]
+    stem = as_file_name(f"{agent}-{env}")
     # The random end keeps runs apart that a shell loop starts in the same second.
     return Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
@@ -87,11 +87,11 @@ def _print_run(run: "trimtab.Run", folder: object) -> None:
 
 def _print_evaluation(evaluation: Evaluation) -> None:
     print(
-        f"Return {format_return(evaluation.mean)} ± {format_return(evaluation.std)} over "
+        f"Return {as_return(evaluation.mean)} ± {as_return(evaluation.std)} over "
         f"{len(evaluation.returns)} episode(s) of mean length {fmean(evaluation.lengths):,.0f}"
     )
     for key, value in evaluation.metrics.items():
-        print(f"  {key if key.isprintable() else repr(key)}: {value:.4g}")
+        print(f"  {printable(key)}: {value:.4g}")
 
 
 def evaluate(arguments: Namespace) -> None:

@@ -5,7 +5,6 @@ import sys
 import warnings
 from typing import Any
 
-from trimtab.cli import commands
 from trimtab.cli.parser import parse_arguments
 from trimtab.errors import TrimtabError, UsageError
 
@@ -16,6 +15,8 @@ def main(words: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # As standard error does.
     try:
         arguments = parse_arguments((sys.argv[1:] if words is None else words) or ["--help"])
+        from trimtab.cli import commands  # Only now, so that `--help` answers at once.
+
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import trimtab
-from trimtab.cli import parser
+from trimtab.cli import parser, setting_flags
 from trimtab.config.common import Config
 from trimtab.config.fields import parse
 from trimtab.config.file import read_toml
@@ -63,7 +63,7 @@ def study(arguments: Namespace) -> None:
         dry_run=arguments.dry_run,
         overwrite=arguments.overwrite,
         progress=not arguments.quiet,
-        **parser.given(arguments, "seeds", "seed", "steps", *PLACEMENT, *parser.settings()),
+        **parser.given(arguments, "seeds", "seed", "steps", *PLACEMENT, *setting_flags.settings()),
     )
     if arguments.dry_run:
         rows = [[r.agent, r.env, str(r.seed), f"{r.steps:,}", r.status] for r in done.runs]

@@ -1,15 +1,12 @@
 """The flags. Values stay text here, and are checked where Python arguments are."""
 
 import argparse
-import dataclasses
 import json
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import Any, NoReturn
 
 import trimtab
-from trimtab.config.common import Config
-from trimtab.config.fields import UNIONS
-from trimtab.config.presets import FAMILIES
+from trimtab.cli.setting_flags import add_settings
 from trimtab.errors import UsageError, suggest
 
 
@@ -100,7 +97,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     many.add_argument(
         "--seeds", metavar="N", help="train N seeds from --seed on, each into seed-<number>/"
     )
-    _settings(parser)
+    add_settings(parser)
 
 
 def _placement(parser: argparse.ArgumentParser, title: str) -> Any:
@@ -135,7 +132,7 @@ def _study(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", metavar="N", help="the first seed")
     group.add_argument("--steps", metavar="N", help="of every run")
     _placement(parser, "where to run")
-    _settings(parser)
+    add_settings(parser)
 
 
 def _comparison(parser: argparse.ArgumentParser) -> None:
@@ -185,49 +182,6 @@ def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--figures", metavar="FOLDER", help="also write each figure here, as SVG, PDF and PNG"
     )
-
-
-def _settings(parser: argparse.ArgumentParser) -> None:
-    hint = "`trimtab agents NAME` shows an agent's values."
-    groups = {"": parser.add_argument_group("settings", hint)}
-    groups |= {name: parser.add_argument_group(f"settings of {name} agents") for name in FAMILIES}
-    for fields in settings().values():
-        helps = {family: field.metadata["help"] for family, field in fields.items()}
-        text = " ".join(f"{family.capitalize()}: {help}" for family, help in helps.items())
-        family, field = next(iter(fields.items()))
-        if len(fields) == 1:
-            _setting(groups[family], field, helps[family])
-        else:
-            _setting(groups[""], field, text)
-
-
-def settings() -> dict[str, dict[str, dataclasses.Field[Any]]]:
-    """Each setting's fields by family, or under "" if it is the same in all."""
-    found = {field.name: {"": field} for field in Config.fields()}
-    for family, kind in FAMILIES.items():
-        for field in kind.fields()[len(Config.fields()) :]:
-            found.setdefault(field.name, {})[family] = field
-    return found
-
-
-def _setting(group: Any, field: dataclasses.Field[Any], help: str) -> None:
-    flag = field.name.replace("_", "-")
-    kind = get_args(field.type)[0] if get_origin(field.type) in UNIONS else field.type
-    options: dict[str, Any] = {"metavar": "X" if kind is float else "N"}
-    if kind is bool:
-        options = {"nargs": "?", "const": True, "metavar": "true|false"}
-        group.add_argument(
-            f"--no-{flag}",
-            dest=field.name,
-            action="store_const",
-            const=False,
-            help=argparse.SUPPRESS,
-        )
-    elif get_origin(kind) is tuple:
-        options["nargs"] = "+"
-    elif get_origin(kind) is Literal:
-        options["metavar"] = "|".join(get_args(kind))
-    group.add_argument(f"--{flag}", help=help, **options)
 
 
 def _resume(parser: argparse.ArgumentParser) -> None:

@@ -14,10 +14,8 @@ def about_missing(curves: list[Curve]) -> list[str]:
         ("unfinished", False): "are unfinished, and are left out",
         ("failed", False): "failed, and are left out",
         ("diverged", True): "diverged, and count with their last evaluation",
-        (
-            "diverged",
-            False,
-        ): "diverged before any evaluation. Leaving them out flatters their agent",
+        ("diverged", False): "diverged before any evaluation. Leaving them out flatters "
+        "their agent",
     }
     return [f"{counts[key]} run(s) {words}." for key, words in wordings.items() if counts[key]]
 

@@ -80,7 +80,7 @@ def _own_settings(agent: str, steps: int) -> dict[str, Any]:
     """What the agent's name stands for, in a run of this length and as run.json would hold it."""
     if agent not in PRESETS:
         return {}
-    return json.loads(json.dumps(preset(agent).fit_to_run(steps).to_dict()))
+    return json.loads(json.dumps(preset(agent)._fit_to_run(steps).to_dict()))
 
 
 def _read_columns(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:

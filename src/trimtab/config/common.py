@@ -12,9 +12,9 @@ from trimtab.errors import UsageError, suggest
 @dataclass(frozen=True, kw_only=True)
 class Config:
     family: ClassVar[str]
-    discrete_actions: ClassVar[bool] = False
+    _discrete_actions: ClassVar[bool] = False
     # What `init_from` cannot change: these decide the weights' shapes, or what they mean.
-    fixed_by_weights: ClassVar[tuple[str, ...]] = (
+    _fixed_by_weights: ClassVar[tuple[str, ...]] = (
         "normalize_rewards",
         "normalize_observations",
         "hidden",
@@ -86,7 +86,7 @@ class Config:
     )
 
     def __post_init__(self) -> None:
-        for field in self.fields():
+        for field in self._settings():
             value = parse(
                 field.name, getattr(self, field.name), field.type, **field.metadata["bounds"]
             )
@@ -106,17 +106,17 @@ class Config:
             ),
         ]
 
-    def fit_to_run(self, steps: int) -> Self:
+    def _fit_to_run(self, steps: int) -> Self:
         """The settings for a new run of this length: a short one gets shorter defaults."""
         fifth = max(1, steps // 5)
         return cap_defaults(self, eval_every=fifth, log_every=fifth)
 
-    def extended(self, steps: int) -> Self:
+    def _extended(self, steps: int) -> Self:
         """The settings for going on to this many steps."""
         return self
 
     @classmethod
-    def fields(cls) -> list[dataclasses.Field[Any]]:
+    def _settings(cls) -> list[dataclasses.Field[Any]]:
         return [field for field in dataclasses.fields(cls) if field.metadata]
 
     def replace(self, /, **settings: Any) -> Self:
@@ -131,7 +131,7 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting by name, ready for JSON."""
-        return {field.name: getattr(self, field.name) for field in self.fields()}
+        return {field.name: getattr(self, field.name) for field in self._settings()}
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any], name: str = "custom") -> Self:

@@ -13,8 +13,8 @@ class OffPolicyConfig(Config):
     """A frozen, validated set of settings. Start from `trimtab.preset(name)` and `replace` some."""
 
     family: ClassVar[str] = "off-policy"
-    fixed_by_weights: ClassVar[tuple[str, ...]] = (
-        *Config.fixed_by_weights,
+    _fixed_by_weights: ClassVar[tuple[str, ...]] = (
+        *Config._fixed_by_weights,
         "reward_scale",
         "policy",
         "actor_hidden",
@@ -114,8 +114,8 @@ class OffPolicyConfig(Config):
                 f"action_layer must be below the number of hidden layers, {len(self.hidden)}.",
             ),
             (
-                self.buffer_size >= self.chunk_length * self.num_envs,
-                f"buffer_size must be at least {self.chunk_length * self.num_envs:,}, the steps "
+                self.buffer_size >= self._chunk_length * self.num_envs,
+                f"buffer_size must be at least {self._chunk_length * self.num_envs:,}, the steps "
                 "collected at once (see num_envs and chunk_updates).",
             ),
             (not self.value_bias or self.gamma < 1, "value_bias needs a gamma below 1."),
@@ -126,14 +126,14 @@ class OffPolicyConfig(Config):
         ]
 
     @property
-    def chunk_length(self) -> int:
+    def _chunk_length(self) -> int:
         """Steps that each environment takes between two calls of the learner."""
         steps = round(self.chunk_updates / self.updates_per_step)
         return max(1, math.ceil(steps / self.num_envs))
 
-    def fit_to_run(self, steps: int) -> Self:
+    def _fit_to_run(self, steps: int) -> Self:
         return cap_defaults(
-            super().fit_to_run(steps),
+            super()._fit_to_run(steps),
             random_steps=steps // 10,
             learning_starts=steps // 10,
             diagnostics_every=max(1, steps // 5),

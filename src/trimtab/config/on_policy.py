@@ -14,9 +14,9 @@ class OnPolicyConfig(Config):
     """A frozen, validated set of settings. Start from `trimtab.preset(name)` and `replace` some."""
 
     family: ClassVar[str] = "on-policy"
-    discrete_actions: ClassVar[bool] = True
-    fixed_by_weights: ClassVar[tuple[str, ...]] = (
-        *Config.fixed_by_weights,
+    _discrete_actions: ClassVar[bool] = True
+    _fixed_by_weights: ClassVar[tuple[str, ...]] = (
+        *Config._fixed_by_weights,
         "shared_network",
         "activation",
         "distribution",
@@ -88,7 +88,7 @@ class OnPolicyConfig(Config):
         return [
             *super()._rules(),
             (
-                not (self.natural and self.shared_network),
+                not (self._natural and self.shared_network),
                 f"policy_step={self.policy_step!r} needs shared_network=False.",
             ),
             (
@@ -100,13 +100,13 @@ class OnPolicyConfig(Config):
         ]
 
     @property
-    def natural(self) -> bool:
+    def _natural(self) -> bool:
         """Whether the policy follows the natural gradient, and V is fitted apart from it."""
         return self.policy_step in ("trust_region", "kfac")
 
-    def fit_to_run(self, steps: int) -> Self:
+    def _fit_to_run(self, steps: int) -> Self:
         rows = math.ceil(steps / self.num_envs)
-        config = cap_defaults(super().fit_to_run(steps), rollout_length=rows)
+        config = cap_defaults(super()._fit_to_run(steps), rollout_length=rows)
         if config.rollout_length > rows:
             raise UsageError(
                 f"A rollout is {config.rollout_length * config.num_envs:,} steps (rollout_length × "
@@ -118,7 +118,7 @@ class OnPolicyConfig(Config):
             )
         return config.replace(anneal_steps=config.anneal_steps or steps) if self.anneal else config
 
-    def extended(self, steps: int) -> Self:
+    def _extended(self, steps: int) -> Self:
         if self.anneal_steps is None or steps <= self.anneal_steps:
             return self
         return self.replace(anneal_steps=steps)

@@ -40,7 +40,7 @@ def _actions(space: Space, config: Config) -> ActionBox | ActionGrid:
             f"actions must be a Box, Discrete, MultiDiscrete or MultiBinary, not {space}. Map one "
             "of those to it with a gymnasium.ActionWrapper."
         )
-    if not config.discrete_actions:
+    if not config._discrete_actions:
         raise UsageError(
             "this agent needs continuous actions, a Box of floats, and the action space is "
             f"{space}. Use an on-policy agent such as ppo, a continuous version of the task, or a "

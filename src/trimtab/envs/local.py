@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.config.common import Config
-from trimtab.envs import atari, quirks
+from trimtab.envs import atari, quirks, rendering
 from trimtab.envs.batch import Outcome, Traits, row, scalar, scalar_infos, unpack_reset, unpack_step
 from trimtab.envs.describe import describe
 from trimtab.envs.preprocessing import action_repeat, is_atari, preprocess
@@ -38,9 +38,9 @@ class LocalEnvs:
                     raise UsageError(f"{source.name} must return a new environment on every call.")
                 made.append(getattr(env, "unwrapped", env))
                 if source.instance is None:
-                    closing.callback(quirks.close, env)
+                    closing.callback(rendering.close, env)
                 if config.pixels:
-                    quirks.enable_rendering(env, source.name)
+                    rendering.enable_rendering(env, source.name)
                 if past_time_limit:
                     quirks.lift_time_limit(env)
                 self.envs.append(preprocess(env, source, config, past_time_limit))
@@ -80,10 +80,8 @@ class LocalEnvs:
             taken.append(spaces.take(observation))
             infos[i] = scalar_infos(info)
             rewards[i] = scalar(reward, "the reward")
-            terminated[i], truncated[i] = (
-                scalar(has_ended, "terminated"),
-                scalar(was_cut, "truncated"),
-            )
+            terminated[i] = scalar(has_ended, "terminated")
+            truncated[i] = scalar(was_cut, "truncated")
         if len(taken) == size:
             observations = spaces.stack(taken)
         else:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from trimtab.config.common import Config
-from trimtab.envs import atari, quirks
+from trimtab.envs import atari, rendering
 from trimtab.envs.batch import scalar, unpack_reset, unpack_step
 from trimtab.envs.source import Source
 from trimtab.errors import UsageError
@@ -28,7 +28,7 @@ class Preprocessed(gym.Wrapper):
             self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
 
     def _frame(self) -> np.ndarray:
-        image = Image.fromarray(quirks.render(self.env))
+        image = Image.fromarray(rendering.render(self.env))
         return np.array(image.resize((self._config.image_size,) * 2, Image.Resampling.BOX))
 
     def _observe(self, observation: Any, frames: list[np.ndarray], wanted: int) -> Any:

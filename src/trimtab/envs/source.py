@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from trimtab.envs import quirks
+from trimtab.envs import quirks, rendering
 from trimtab.errors import UsageError, import_extra, suggest
 
 ENVPOOL = "envpool/"
@@ -43,10 +43,10 @@ class Source:
         `image_size` is a hint for renderers that take one. `defaults` are arguments for an id.
         """
         if render:
-            quirks.choose_renderer()
+            rendering.choose_renderer()
         with quirks.quietly():
             if self.spec:
-                extra = quirks.render_kwargs(self.spec, image_size) if render else {}
+                extra = rendering.render_kwargs(self.spec, image_size) if render else {}
                 return self._from_spec(self.spec, {**extra, **defaults, **self.kwargs})
             env = self.factory(**self.kwargs) if self.factory else self.instance
             if not _is_env(env):
@@ -148,7 +148,7 @@ def _by_name(name: str, kwargs: dict[str, Any]) -> Source:
             raise UsageError(f"EnvPool has no environment {task!r}.{suggest(task, tasks)}")
         return Source(name, True, kwargs, pool=task)
     if env_id.startswith("dm_control/"):
-        quirks.choose_renderer()
+        rendering.choose_renderer()
         import_extra("dm_control", "dm-control")
         import_extra("shimmy", "dm-control")
     if env_id not in gym.registry and (env_id.upper().startswith("ALE/") or "Frameskip" in env_id):

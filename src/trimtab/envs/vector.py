@@ -74,9 +74,8 @@ class VectorEnvs:
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
         spaces = self.traits.spaces
-        if (
-            self._mode is AutoresetMode.DISABLED and self._ended.any()
-        ):  # Idle, but stepped with the rest.
+        if self._mode is AutoresetMode.DISABLED and self._ended.any():
+            # They are idle, but are stepped with the rest.
             self.reset(dict.fromkeys(self._ended.nonzero()[0].tolist(), 0))
         result = unpack_step(self._env.step(spaces.action.scale(actions)))
         outcome = read_outcome(spaces, self.traits.size, result)

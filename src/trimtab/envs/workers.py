@@ -3,11 +3,9 @@
 import contextlib
 import dataclasses
 import multiprocessing
-import os
 import pickle
 import signal
 import sys
-import threading
 import time
 import traceback
 import types
@@ -25,6 +23,7 @@ from trimtab.envs.local import LocalEnvs, make_one
 from trimtab.envs.source import Source
 from trimtab.envs.vector import is_vector
 from trimtab.errors import EnvError, UsageError
+from trimtab.orphans import exit_with_parent
 from trimtab.spaces import Unusable
 from trimtab.types import Observations
 
@@ -155,7 +154,7 @@ def _serve(pipe: Connection, recipe: bytes, size: int) -> None:
     # A terminal or a scheduler signals the whole group. The parent needs us until it has saved.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    exit_with_parent(grace=1)  # An environment that does not hang gets to close.
     envs, name = None, "the environment"
     try:
         source, config = pickle.loads(recipe)
@@ -193,12 +192,3 @@ def _next_request(pipe: Connection) -> tuple[Any, ...] | None:
         return pipe.recv()
     except (EOFError, OSError):
         return None
-
-
-def _exit_with_parent() -> None:
-    """Leave no orphan, even if the parent is killed while the environment hangs."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    time.sleep(1)  # An environment that does not hang gets to close.
-    os._exit(1)

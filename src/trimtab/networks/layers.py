@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -109,25 +109,16 @@ def _fold(x: Array, side: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Tanh:
+class Activation:
+    kind: Literal["relu", "tanh"]
+
     def init(self, key: Array, width: int) -> tuple[Arrays, Arrays]:
         return {}, {}
 
     def apply(
         self, params: Arrays, state: Arrays, x: Array, training: bool
     ) -> tuple[Array, Arrays]:
-        return jnp.tanh(x), state
-
-
-@dataclass(frozen=True)
-class Relu:
-    def init(self, key: Array, width: int) -> tuple[Arrays, Arrays]:
-        return {}, {}
-
-    def apply(
-        self, params: Arrays, state: Arrays, x: Array, training: bool
-    ) -> tuple[Array, Arrays]:
-        return jax.nn.relu(x), state
+        return jax.nn.relu(x) if self.kind == "relu" else jnp.tanh(x), state
 
 
 @dataclass(frozen=True)

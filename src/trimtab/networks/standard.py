@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import jax.numpy as jnp
 
 from trimtab import backend
 from trimtab.config.common import Config
 from trimtab.networks.interface import Inputs, Network
-from trimtab.networks.layers import Arrays, BatchNorm, Conv, Dense, Layer, LayerNorm, Relu, Tanh
+from trimtab.networks.layers import Activation, Arrays, BatchNorm, Conv, Dense, Layer, LayerNorm
 from trimtab.types import Array
 
 Stage = dict[str, Layer]  # Layers in order, by the names that their arrays have in files.
@@ -75,7 +76,7 @@ def architecture(
     outputs: int,
     *,
     last_layer_init: float | None,
-    activation: str = "relu",
+    activation: Literal["relu", "tanh"] = "relu",
     action_layer: int | None = None,
     batch_norm: bool = False,
     layer_norm: bool = False,
@@ -90,7 +91,7 @@ def architecture(
         encoder[f"conv{i}"] = Conv(filters, precision, kernel, stride, padding)
         if batch_norm:
             encoder[f"conv{i}_batch_norm"] = BatchNorm()
-        encoder[f"conv{i}_relu"] = Relu()
+        encoder[f"conv{i}_relu"] = Activation("relu")
     trunk: Stage = {}
     head: Stage = {}
     for i, width in enumerate(hidden):
@@ -100,7 +101,7 @@ def architecture(
             stage[f"dense{i}_batch_norm"] = BatchNorm()
         if layer_norm:
             stage[f"dense{i}_layer_norm"] = LayerNorm()
-        stage[f"dense{i}_{activation}"] = Relu() if activation == "relu" else Tanh()
+        stage[f"dense{i}_{activation}"] = Activation(activation)
     head["output"] = Dense(outputs, precision, last_layer_init)
     return Architecture(
         encoder, {"input_batch_norm": BatchNorm()} if batch_norm else {}, trunk, head, outputs

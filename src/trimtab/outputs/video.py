@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from trimtab.agents.policy import Policy
-from trimtab.envs import quirks
+from trimtab.envs import rendering
 from trimtab.envs.local import LocalEnvs, make_one
 from trimtab.envs.source import Source
 from trimtab.envs.vector import is_vector
@@ -34,14 +34,14 @@ class _Camera(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         result = self.env.reset(seed=seed)
-        self._add(quirks.render(self.env))
+        self._add(rendering.render(self.env))
         return result
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
         self._steps += 1
         if self._steps % self._stride == 0:
-            self._add(quirks.render(self.env))
+            self._add(rendering.render(self.env))
         return result
 
 
@@ -60,14 +60,14 @@ def film(
     made = None if source.pool else make_one(source, config, render=True)
     with contextlib.ExitStack() as stack:
         if made is not None:
-            stack.callback(quirks.close, made)
+            stack.callback(rendering.close, made)
         if made is None or is_vector(made):
             raise UsageError(
                 f"A video needs a single environment, and {source.name} is a vector one. Give "
                 "--env."
             )
-        quirks.enable_rendering(made, source.name)
-        rate = quirks.frames_per_second(made)
+        rendering.enable_rendering(made, source.name)
+        rate = rendering.frames_per_second(made)
         stride = int(np.ceil(rate / (GIF_RATE if suffix == ".gif" else MP4_RATE)))
         partial = stack.enter_context(files.replacing(path))
         add = stack.enter_context((_gif if suffix == ".gif" else _mp4)(partial, rate / stride))

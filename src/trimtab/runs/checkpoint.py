@@ -80,10 +80,8 @@ class Checkpoints:
             "cursors": [0] * len(ring.cursors),
             "blocks": {},
         }
-        if (before := self._rings.get(name)) and (before["rows"], before["block_rows"]) == (
-            rows,
-            block_rows,
-        ):
+        before = self._rings.get(name)
+        if before and (before["rows"], before["block_rows"]) == (rows, block_rows):
             layout = {**before, "blocks": dict(before["blocks"])}
         changed = np.zeros(rows, bool)
         for first, last in set(zip(layout["cursors"], ring.cursors.tolist(), strict=True)):

@@ -1,8 +1,6 @@
 """One view of all runs' progress, on standard error: live in a terminal, else plain lines."""
 
-import datetime
 import time
-from collections import deque
 from collections.abc import Mapping, Sequence
 
 from rich.console import Console
@@ -13,10 +11,9 @@ from rich.text import Text
 
 from trimtab.studies.jobs import Job
 from trimtab.studies.units import ENDS, Message
-from trimtab.text import printable
-from trimtab.training.progress import format_return
+from trimtab.text import as_return, printable
+from trimtab.training.speedometer import Speedometer, time_left
 
-_DRAW_SECONDS = 0.25
 _LINE_SECONDS = 30
 _SPEED_SECONDS = 120
 _MOST_ROWS = 16
@@ -34,7 +31,7 @@ class Board:
         self._ended = {"finished": done, "failed": 0, "interrupted": 0}
         self._running: dict[str, float | None] = {}  # Each one's latest return.
         self._taken = 0
-        self._marks = deque([(time.monotonic(), 0)])
+        self._speedometer = Speedometer(_SPEED_SECONDS)
         self._next_line = time.monotonic() + _LINE_SECONDS
         self._console = Console(
             stderr=True, quiet=not shown, markup=False, highlight=False, emoji=False
@@ -56,7 +53,7 @@ class Board:
             self._running[folder] = None
         elif kind == "progress":
             if not self._taken:  # The speed is not to count the first start-up.
-                self._marks = deque([(time.monotonic(), 0)])
+                self._speedometer = Speedometer(_SPEED_SECONDS)
             self._taken += max(0, content[0] - self._steps[folder])
             self._steps[folder], self._running[folder] = content
         elif kind == "retried":
@@ -66,18 +63,14 @@ class Board:
             latest = self._running.pop(folder, None)
             self._ended[kind] += 1
             del self._jobs[folder]
-            result = "" if latest is None else f": return {format_return(latest)}"
+            result = "" if latest is None else f": return {as_return(latest)}"
             self.note(f"{kind.capitalize()}: {name}{f': {content}' if content else result}")
         self._draw(force=kind != "progress")
 
     def _draw(self, force: bool) -> None:
-        now, marks = time.monotonic(), self._marks
-        if now - marks[-1][0] < _DRAW_SECONDS and not force:
+        if not (self._speedometer.is_due() or force):
             return
-        marks.append((now, self._taken))
-        while len(marks) > 2 and now - marks[0][0] > _SPEED_SECONDS:
-            marks.popleft()
-        summary = self._summary((self._taken - marks[0][1]) / max(now - marks[0][0], 1))
+        now, summary = time.monotonic(), self._summary(self._speedometer.read(self._taken))
         if self._live:
             self._live.update(self._table(summary), refresh=True)
         elif now >= self._next_line:
@@ -90,7 +83,7 @@ class Board:
             parts.append(f"{self._ended['failed']} failed")
         if speed > 0:
             left = sum(max(0, job.steps - self._steps[key]) for key, job in self._jobs.items())
-            parts += [f"{speed:,.0f} steps/s", f"{datetime.timedelta(0, round(left / speed))} left"]
+            parts += [f"{speed:,.0f} steps/s", time_left(left, speed)]
         return "  ".join(parts)
 
     def _table(self, summary: str) -> Table:
@@ -103,7 +96,7 @@ class Board:
                 Text(title(job)),
                 ProgressBar(job.steps, step, width=12),
                 f"{step:,}/{job.steps:,}",
-                "" if latest is None else f"return {format_return(latest)}",
+                "" if latest is None else f"return {as_return(latest)}",
             )
         return table
 

@@ -78,7 +78,7 @@ def _jobs(
             options = {key: chosen.pop(key) for key in ENV_ARGUMENTS if key in chosen}
             check_environment(name, options)
             config = config.replace(**chosen)
-            config.fit_to_run(steps)
+            config._fit_to_run(steps)
         except UsageError as error:
             raise UsageError(f"{label} on {env}: {error}") from None
         labels = {"agent": label, "env": env, "varied": sorted(set(varied) & set(chosen))}

@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from trimtab.errors import TrimtabError
+from trimtab.orphans import exit_with_parent
 from trimtab.runs.folder import RunFolder
 from trimtab.studies import worker
 from trimtab.studies.jobs import Job
@@ -87,9 +88,8 @@ def _send(pipe: Connection, answer: Any) -> None:
 
 
 def _member(job: Job, order: Order, pipe: Connection, device: str) -> None:
-    parent = multiprocessing.parent_process()
-    assert parent and order.unit.seed_group
-    worker.exit_after(parent.join)
+    assert order.unit.seed_group
+    exit_with_parent()
     lock = threading.Lock()  # With chunks, the loop and the learner's thread both send.
 
     def send(request: tuple[Any, ...]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from trimtab.cores import allowed_cores, available_cores
-from trimtab.errors import UsageError
+from trimtab.errors import UsageError, install_command
 from trimtab.studies.process import Order, UnitProcess
 from trimtab.studies.units import Message, Unit
 
@@ -20,7 +20,7 @@ class LocalRunner:
         self._root, self._jobs, self._cpus = root, jobs, cpus
         self._gpus = [] if gpus == 0 else find_gpus()
         if gpus and not self._gpus:
-            raise UsageError('JAX finds no GPU here. It needs the extra: pip install ".[cuda]"')
+            raise UsageError(f"JAX finds no GPU here. It needs: {install_command('cuda')}")
         if cpus and cpus > available_cores():
             raise UsageError(f"cpus is {cpus}, and this process may use {available_cores()}.")
         self._per_gpu = max(1, int(1 / (gpus or 1)))

@@ -4,12 +4,12 @@ import os
 import pickle
 import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 
 from trimtab.errors import TrimtabError
+from trimtab.orphans import exit_after
 from trimtab.runs.folder import RunFolder
 from trimtab.studies.jobs import Job
 from trimtab.studies.process import Order
@@ -33,23 +33,14 @@ def main() -> None:
         pickle.dump(message, messages)
         messages.flush()
 
-    exit_after(lambda: os.read(orders.fileno(), 1))  # That returns when the leader is gone.
+    # That returns when the leader is gone. An orphan would hold its run's lock.
+    exit_after(lambda: os.read(orders.fileno(), 1))
     if order.unit.seed_group:
         from trimtab.studies.grouping import serve
 
         serve(order, tell)
     else:
         train(order.unit.jobs[0], order, tell, None)
-
-
-def exit_after(wait: Callable[[], object]) -> None:
-    """Leave no orphan that holds a run's lock. The last checkpoint is whole at any moment."""
-
-    def watch() -> None:
-        wait()
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def train(job: Job, order: Order, tell: Tell, link: Link | None) -> None:

@@ -1,22 +1,17 @@
 """`train` and `resume`."""
 
 import contextlib
-import importlib.metadata
 import os
-import platform
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import trimtab
-from trimtab import backend
 from trimtab.agents.policy import Policy
 from trimtab.config.common import Config, cap_defaults
 from trimtab.config.fields import parse
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.config.presets import preset, recorded_config
-from trimtab.cores import available_cores
 from trimtab.envs.source import resolve, resolve_recorded
 from trimtab.errors import UsageError
 from trimtab.loading import load
@@ -26,10 +21,9 @@ from trimtab.runs.folder import RunFolder
 from trimtab.seeding import MAX_SEED
 from trimtab.training.assembly import Plan, assemble
 from trimtab.training.loop import Loop
+from trimtab.training.record import add_resume, new_record
 from trimtab.training.recorder import read_evaluations
 from trimtab.training.results import Event, Run
-
-_LIBRARIES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "mujoco")
 
 
 def train(
@@ -97,7 +91,7 @@ def train(
         unlock = stack.enter_context(contextlib.ExitStack())  # Entered first, so it is left last.
         loop = assemble(plan, record, stack, checkpoints, None)
         loop.collector.reset()
-        record |= _describe(plan, loop, init_from)
+        record |= new_record(plan, loop.acting, init_from)
         if folder:
             unlock.enter_context(folder.locked())
             folder.check_free(overwrite)
@@ -150,7 +144,7 @@ def resume(
             if eval_env is None and recorded["name"] == record["env"]["name"]:
                 eval_env = env
             eval_source = resolve_recorded(recorded, eval_env, eval_env_kwargs, "eval_env")
-        config, before = config.extended(steps), config
+        config, before = config._extended(steps), config
         plan = Plan(
             config, steps, record["seed"], source, eval_source, folder, network, callback, progress
         )
@@ -167,9 +161,8 @@ def resume(
                 "now reach zero there.",
                 stacklevel=2,
             )
-        record |= {"steps": steps, "settings": config.to_dict(), **_environments(plan)}
         folder.failure.unlink(missing_ok=True)
-        record["resumes"].append({"step": step, "exact": exact, **_machine(plan)})
+        add_resume(record, plan, step, exact)
         _announce(plan, loop)
         if not exact:
             why = "did not repeat itself" if loop.collector.replayable else "is not replayable"
@@ -210,50 +203,9 @@ def _last_checkpoint(
     return None
 
 
-def _machine(plan: Plan) -> dict[str, Any]:
-    versions = {"trimtab": trimtab.__version__, "python": platform.python_version()}
-    versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
-    link = plan.supervisor.link if plan.supervisor else None
-    return {
-        "device": link.device if link else backend.device_name(),
-        "cores": available_cores(),
-        "seed_group": list(link.seeds) if link else None,
-        "versions": versions,
-    }
-
-
-def _environments(plan: Plan) -> dict[str, Any]:
-    own = plan.eval_source is not plan.source
-    return {"env": plan.source.record(), "eval_env": plan.eval_source.record() if own else None}
-
-
-def _describe(plan: Plan, loop: Loop, init_from: object) -> dict[str, Any]:
-    config = loop.acting.config
-    return {
-        "agent": config.name,
-        "family": config.family,
-        **_environments(plan),
-        "seed": plan.seed,
-        "steps": plan.steps,
-        "status": "running",
-        "step": 0,
-        "checkpoint_step": None,
-        "error": None,
-        "settings": config.to_dict(),
-        "observations": loop.acting.spaces.describe(),
-        "custom_network": plan.network is not None,
-        "init_from": None if init_from is None else str(init_from),
-        **_machine(plan),
-        "study": plan.supervisor.labels if plan.supervisor else None,
-        "resumes": [],
-    }
-
-
 def _announce(plan: Plan, loop: Loop) -> None:
     step, spaces = loop.collector.step, loop.acting.spaces
     start = f", from step {step:,}" if step else ""
-    loop.progress.note(
-        f"{plan.config.name} on {plan.source.name}, seed {plan.seed}, on "
-        f"{_machine(plan)['device']}{start}"
-    )
+    what = f"{plan.config.name} on {plan.source.name}, seed {plan.seed}"
+    loop.progress.note(f"{what}, on {plan.device}{start}")
     loop.progress.note(f"Observations: {spaces.describe()}")

@@ -41,7 +41,7 @@ from trimtab.training.recorder import Recorder
 from trimtab.training.replay_engine import ReplayEngine
 from trimtab.training.results import Event
 from trimtab.training.rollout_engine import RolloutEngine
-from trimtab.training.supervision import SUPERVISOR, Supervisor
+from trimtab.training.supervision import SUPERVISOR, Link, Supervisor
 from trimtab.training.value_bias import ValueBias
 
 _VALUE_BIAS_ENVS = 10
@@ -78,6 +78,14 @@ class Plan:
                 "eval_every=0."
             )
 
+    @property
+    def link(self) -> Link | None:
+        return self.supervisor.link if self.supervisor else None
+
+    @property
+    def device(self) -> str:
+        return self.link.device if self.link else backend.device_name()
+
 
 def assemble(
     plan: Plan,
@@ -108,7 +116,7 @@ def assemble(
         )
     config = config.replace(num_envs=traits.size)
     if not saved:
-        config = config.fit_to_run(plan.steps)
+        config = config._fit_to_run(plan.steps)
     if saved and (difference := Spaces.from_dict(saved.metadata["spaces"]).mismatch(traits.spaces)):
         raise UsageError(f"The environment {traits.name} does not fit this run: its {difference}.")
     eval_envs = None
@@ -128,11 +136,10 @@ def assemble(
         traits.simulator if config.replayable is None else config.replayable
     )
     collector = Collector(envs, plan.seed, replayable)
-    link = plan.supervisor.link if plan.supervisor else None
     engine: Engine
     if isinstance(config, OnPolicyConfig):
         program = RolloutProgram(config, traits.spaces, plan.network)
-        update = seats.rollout_update(program, link)
+        update = seats.rollout_update(program, plan.link)
         engine, diagnosis = RolloutEngine(program, update, collector, plan.seed, weights), None
     else:
         assert isinstance(config, OffPolicyConfig)
@@ -141,7 +148,7 @@ def assemble(
             playouts = opened(_playout_envs(plan.source, config, replayable))
             value_bias = ValueBias(learner.agent.model, collector, playouts, plan.seed)
         memory = Memory(config, traits.spaces, plan.steps, checkpoints if saved else None)
-        seat = seats.GroupSeat(learner, memory, link) if link else seats.OwnSeat(learner, memory)
+        seat = seats.replay_seat(learner, memory, plan.link)
         engine = ReplayEngine(seat, collector, plan.seed, weights)
         diagnosis = Diagnosis(engine, value_bias)
     stack.callback(engine.close)
@@ -185,7 +192,7 @@ def _borrow(policy: Policy, acting: Acting, template: Any) -> Any:
     old, new = policy._acting.config, acting.config
     if difference := policy._acting.spaces.mismatch(acting.spaces, bounds=False):
         raise UsageError(f"init_from does not fit the environment: its {difference}.")
-    for name in ("family", *new.fixed_by_weights):
+    for name in ("family", *new._fixed_by_weights):
         if getattr(old, name) != getattr(new, name):
             raise UsageError(
                 f"init_from was trained with {name}={getattr(old, name)!r}, and this run has "

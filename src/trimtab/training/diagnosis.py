@@ -6,6 +6,7 @@ import jax
 
 from trimtab.agents.off_policy import diagnostics
 from trimtab.runs import arrays
+from trimtab.training.divergence import checked
 from trimtab.training.replay_engine import ReplayEngine
 from trimtab.training.value_bias import ValueBias
 
@@ -16,8 +17,8 @@ class Diagnosis:
         self._measure = jax.jit(functools.partial(diagnostics.measure, engine.agent.model))
         self.every = engine.agent.config.diagnostics_every
 
-    def measure(self) -> dict[str, float]:
-        learner = self._engine.learner()
+    def measure(self, step: int) -> dict[str, float]:
+        learner = checked(step, self._engine.learner())
         measured = self._measure(learner, self._engine.memory.buffer)
         if self._value_bias:
             measured |= self._value_bias.measure(learner.weights)

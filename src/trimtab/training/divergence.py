@@ -15,7 +15,9 @@ def diverged(step: int, what: str) -> DivergedError:
     )
 
 
-def check_finite(step: int, tree: Any) -> None:
-    for name, array in arrays.by_name(tree).items():
+def checked(step: int, learner: Any) -> Any:
+    """Either family's state, if its metrics and weights are finite."""
+    for name, array in arrays.by_name({**learner.metrics, **learner.weights._asdict()}).items():
         if not np.isfinite(array).all():
             raise diverged(step, name)
+    return learner

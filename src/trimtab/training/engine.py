@@ -6,6 +6,7 @@ import numpy as np
 
 from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Checkpoints, Ring
+from trimtab.types import Metrics
 
 
 class Engine(Protocol):
@@ -17,11 +18,14 @@ class Engine(Protocol):
     def advance(self, last_step: int) -> None:
         """Collect at least one step, and learn whatever is due. A run may stop after any call."""
 
-    def weights(self) -> Any:
-        """A copy on the host, once all that was collected has had its turn. Always finite."""
+    def learner(self) -> Any:
+        """A copy of its state on the host, once all that was collected has had its turn.
 
-    def metrics(self) -> dict[str, float]:
-        """Empty before the first update."""
+        It has `weights` and `metrics`.
+        """
+
+    def metrics(self) -> Metrics:
+        """They include `updates`. The others mean nothing while that is 0."""
 
     def snapshot(self) -> tuple[arrays.Named, dict[str, Ring]]: ...
 

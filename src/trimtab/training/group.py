@@ -66,11 +66,7 @@ class Group:
         """The lanes have the largest of the seeds' sizes. A buffer's size changes no sample."""
         if self._buffers is None:
             needed = self._size * sum(x.nbytes for x in jax.tree.leaves(buffer))
-            if needed > (available := backend.device_memory()):
-                raise UsageError(
-                    f"Replay for {self._size} seeds needs {needed / 1e9:,.1f} GB, and the device "
-                    f"has {available / 1e9:,.1f} GB of memory. Lower vmap or buffer_size."
-                )
+            backend.check_memory(f"Replay for {self._size} seeds", needed, "vmap or buffer_size")
             self._buffers = self._empty_lanes(buffer)
         ours = _ring_sizes(jax.eval_shape(_get_lane, self._buffers, 0))
         sizes = tuple(map(max, ours, _ring_sizes(buffer)))

@@ -17,7 +17,7 @@ from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Checkpoints, Saved
 from trimtab.training.collector import Collector
 from trimtab.training.diagnosis import Diagnosis
-from trimtab.training.divergence import diverged
+from trimtab.training.divergence import checked, diverged
 from trimtab.training.engine import Engine
 from trimtab.training.interruption import Interrupted, Interruption
 from trimtab.training.progress import Progress
@@ -94,7 +94,7 @@ class Loop:
             metrics |= self._training_metrics()
         diagnosed = recorder.diagnostics[-1]["step"] if recorder.diagnostics else 0
         if self.diagnosis and is_due(self.diagnosis.every, diagnosed, step):
-            measured = self.diagnosis.measure()
+            measured = self.diagnosis.measure(step)
             recorder.add_diagnostics(step, measured)
             metrics |= {f"diagnostics/{name}": value for name, value in measured.items()}
         if self._evaluation_is_due(last=step >= self.steps):
@@ -117,7 +117,10 @@ class Loop:
 
     def _training_metrics(self) -> dict[str, float]:
         collector, now = self.collector, time.perf_counter()
-        metrics = {f"learner/{name}": value for name, value in self.engine.metrics().items()}
+        learned = self.engine.metrics()
+        metrics = {
+            f"learner/{name}": float(learned[name]) for name in learned if learned["updates"]
+        }
         for name, value in metrics.items():
             if not math.isfinite(value):
                 raise diverged(collector.step, name)
@@ -162,7 +165,8 @@ class Loop:
         return metrics | {f"eval/info/{key}": value for key, value in evaluation.metrics.items()}
 
     def _policy(self) -> Policy:
-        return Policy(self.acting, self.engine.weights(), self.collector.step)
+        step = self.collector.step
+        return Policy(self.acting, checked(step, self.engine.learner()).weights, step)
 
     def save(self) -> Policy:
         """Write the policy and a checkpoint, as far as the run has a place for them."""

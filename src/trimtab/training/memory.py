@@ -8,7 +8,6 @@ import numpy as np
 
 from trimtab import backend, replay
 from trimtab.config.off_policy import OffPolicyConfig
-from trimtab.errors import UsageError
 from trimtab.runs.checkpoint import Checkpoints, Ring
 from trimtab.spaces import Spaces
 
@@ -44,12 +43,9 @@ class Memory:
 
     def _check_size(self) -> None:
         shapes = jax.tree.leaves(jax.eval_shape(lambda: self._empty()))
-        needed, available = sum(x.size * x.dtype.itemsize for x in shapes), backend.device_memory()
-        if needed > available:
-            raise UsageError(
-                f"Replay for {self._capacity * self._envs:,} steps needs {needed / 1e9:,.1f} GB, "
-                f"and this device has {available / 1e9:,.1f} GB of memory. Lower buffer_size."
-            )
+        needed = sum(x.size * x.dtype.itemsize for x in shapes)
+        steps = self._capacity * self._envs
+        backend.check_memory(f"Replay for {steps:,} steps", needed, "buffer_size")
 
     def make_room(self, transitions: np.ndarray, ends: np.ndarray) -> None:
         """Get ready for this many more transitions [E] and final observations [E]."""

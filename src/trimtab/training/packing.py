@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from trimtab import backend
 from trimtab.types import Array
@@ -46,6 +47,22 @@ def unpack(template: Any, packed: Packed) -> Any:
     return jax.tree.map(take, template)
 
 
-def peek(template: Any, packed: Packed) -> Any:
-    """`unpack` with the small arrays on the host, and the large ones left where they are."""
-    return unpack(template, packed._replace(small=backend.to_numpy(packed.small)))
+class Held:
+    """A learner's state, as it stays on the device between calls."""
+
+    packed: Packed
+
+    def __init__(self, template: Any):
+        self._template = template
+
+    def put(self, state: Any) -> None:
+        self.packed = jax.device_put(pack(state, np), may_alias=False)
+
+    def get(self) -> Any:
+        """A copy on the host."""
+        return unpack(self._template, backend.to_numpy(self.packed))
+
+    def peek(self) -> Any:
+        """Like `get`, but the large arrays stay where they are."""
+        small = backend.to_numpy(self.packed.small)
+        return unpack(self._template, self.packed._replace(small=small))

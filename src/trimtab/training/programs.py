@@ -17,10 +17,10 @@ from trimtab.networks.interface import NetworkFactory
 from trimtab.replay import Replay
 from trimtab.spaces import Spaces
 from trimtab.training.packing import Packed, pack, unpack
-from trimtab.types import Array, Transitions
+from trimtab.types import Array, Metrics, Transitions
 
 # What collecting and logging need from a chunk.
-Published = tuple[off_policy.Actor, dict[str, Array]]
+Published = tuple[off_policy.Actor, Metrics]
 
 
 class ReplayProgram:

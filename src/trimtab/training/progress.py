@@ -1,17 +1,17 @@
 """Progress on standard error: a live bar in a terminal, occasional plain lines elsewhere."""
 
-import datetime
 import time
-from collections import deque
 from collections.abc import Callable
 
 from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
-_BAR_SECONDS = 0.25
+from trimtab.text import as_return
+from trimtab.training.speedometer import Speedometer, time_left
+
 _LINE_SECONDS = 15
-_SPEED_SECONDS = 30  # Speed is taken over this long, so that the quick warm-up soon drops out.
+_SPEED_SECONDS = 30
 
 
 class Progress:
@@ -22,7 +22,6 @@ class Progress:
         self._console = Console(
             stderr=True, quiet=not shown, markup=False, highlight=False, soft_wrap=True
         )
-        self._marks: deque[tuple[float, int]] = deque()
         self._next_line = time.monotonic() + _LINE_SECONDS
         self._bar: Bar | None = None
         self.latest_return: float | None = None
@@ -31,7 +30,7 @@ class Progress:
         self._console.print(message)
 
     def start(self, step: int) -> None:
-        self._marks.append((time.monotonic(), step))
+        self._speedometer = Speedometer(_SPEED_SECONDS, step)
         if self._console.is_terminal and not self._console.quiet:
             columns = (BarColumn(bar_width=12), TextColumn("{task.description}"))
             self._bar = Bar(
@@ -41,22 +40,16 @@ class Progress:
             self._bar.start()
 
     def update(self, step: int, *, last: bool = False) -> None:
-        now, marks = time.monotonic(), self._marks
-        if now - marks[-1][0] < _BAR_SECONDS and not last:
+        if not (self._speedometer.is_due() or last):
             return
         if self._listener:
             self._listener(step, self.latest_return)
-        marks.append((now, step))
-        while len(marks) > 2 and now - marks[0][0] > _SPEED_SECONDS:
-            marks.popleft()
-        speed = (step - marks[0][1]) / max(now - marks[0][0], 1e-9)
+        now, speed = time.monotonic(), self._speedometer.read(step)
         parts = [f"{step:,}/{self._steps:,}", f"{speed:,.0f} steps/s"]
         if self.latest_return is not None:
-            parts.append(f"return {format_return(self.latest_return)}")
+            parts.append(f"return {as_return(self.latest_return)}")
         if speed > 0 and not last:
-            parts.append(
-                f"{datetime.timedelta(seconds=round(max(0, self._steps - step) / speed))} left"
-            )
+            parts.append(time_left(self._steps - step, speed))
         if self._bar:
             self._bar.update(self._task, completed=step, description="  ".join(parts), refresh=True)
         elif last or now >= self._next_line:
@@ -66,7 +59,3 @@ class Progress:
     def close(self) -> None:
         if self._bar:
             self._bar.stop()
-
-
-def format_return(value: float) -> str:
-    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"

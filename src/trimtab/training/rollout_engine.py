@@ -7,17 +7,15 @@ import jax
 import numpy as np
 
 from trimtab import backend
-from trimtab.agents.on_policy import learner
+from trimtab.agents.on_policy.learner import State, act, init
 from trimtab.agents.on_policy.model import Model, Weights
 from trimtab.agents.on_policy.objective import Rollout
-from trimtab.errors import UsageError
 from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Checkpoints, Ring
 from trimtab.training.collector import Collector
-from trimtab.training.divergence import check_finite
-from trimtab.training.packing import Packed, pack, peek, unpack
+from trimtab.training.packing import Held, Packed, unpack
 from trimtab.training.programs import RolloutProgram
-from trimtab.types import Array, Observations
+from trimtab.types import Array, Metrics, Observations
 
 
 class RolloutEngine:
@@ -36,18 +34,13 @@ class RolloutEngine:
         self._update, self._template = update, program.template
         self._rollout, self._row = _empty_rollout(model), 0
         self._act, self._values = jax.jit(self._act_packed), jax.jit(self._values_packed)
-        state = jax.jit(functools.partial(learner.init, model))(np.uint32(seed), weights)
-        self._take_over(backend.to_numpy(state))
+        state = jax.jit(functools.partial(init, model))(np.uint32(seed), weights)
+        self._held = Held(program.template)
+        self._held.put(backend.to_numpy(state))
         self._open_values = np.zeros(collector.size, np.float32)  # V where a checkpoint was made.
 
-    def _take_over(self, state: learner.State) -> None:
-        self._packed: Packed = jax.device_put(pack(state, np), may_alias=False)
-
-    def _state(self) -> learner.State:
-        return unpack(self._template, backend.to_numpy(self._packed))
-
     def _act_packed(self, packed: Packed, observations: Observations, row: Array) -> Array:
-        return learner.act(self._model, unpack(self._template, packed), observations, row)
+        return act(self._model, unpack(self._template, packed), observations, row)
 
     def _values_packed(self, packed: Packed, observations: Observations) -> Array:
         return self._model.predict(unpack(self._template, packed).weights, observations)[1]
@@ -57,7 +50,9 @@ class RolloutEngine:
 
     def advance(self, last_step: int) -> None:
         collector, rollout, row = self._collector, self._rollout, self._row
-        draws, actions = np.array(self._act(self._packed, collector.observations, np.int32(row)))
+        draws, actions = np.array(
+            self._act(self._held.packed, collector.observations, np.int32(row))
+        )
         new = collector.advance(actions)
         for name, observations in new.observations.items():
             rollout.observations[name][row] = observations
@@ -66,12 +61,12 @@ class RolloutEngine:
         self._row = (row + 1) % self._config.rollout_length
         rollout.bootstraps[row] = 0
         if self._row == 0 or (new.ended > new.terminated).any():
-            values = self._values(self._packed, new.next_observations)
+            values = self._values(self._held.packed, new.next_observations)
             rollout.bootstraps[row] = np.where(new.terminated, 0, values)
         if self._row == 0:
-            self._packed = self._update(self._packed, rollout, np.float32(self._pace()))
+            self._held.packed = self._update(self._held.packed, rollout, np.float32(self._pace()))
             # The rollout's arrays are about to be written again.
-            jax.block_until_ready(self._packed)
+            jax.block_until_ready(self._held.packed)
 
     def _pace(self) -> float:
         """Taken at the rollout's start, so that the last update's rate is above zero too."""
@@ -79,21 +74,18 @@ class RolloutEngine:
             return 1.0
         return 1 - (self._collector.step - self._rollout.valid.sum()) / length
 
-    def weights(self) -> Weights:
-        state = self._state()
-        check_finite(self._collector.step, {**state.metrics, **state.weights._asdict()})
-        return state.weights
+    def learner(self) -> State:
+        return self._held.get()
 
-    def metrics(self) -> dict[str, float]:
-        state = peek(self._template, self._packed)
-        metrics = {**state.metrics, "updates": state.updates}
-        return {name: float(value) for name, value in metrics.items() if state.updates}
+    def metrics(self) -> Metrics:
+        state = self._held.peek()
+        return {**state.metrics, "updates": state.updates}
 
     def snapshot(self) -> tuple[arrays.Named, dict[str, Ring]]:
         saved = {
-            "state": self._state(),
+            "state": self._held.get(),
             "rollout": jax.tree.map(lambda x: x[: self._row], self._rollout),
-            "open_values": self._values(self._packed, self._collector.observations),
+            "open_values": self._values(self._held.packed, self._collector.observations),
         }
         return arrays.by_name(saved), {}
 
@@ -103,7 +95,7 @@ class RolloutEngine:
         template = {"state": self._template, "rollout": filled, "open_values": self._open_values}
         saved = arrays.fill(template, named)
         jax.tree.map(np.copyto, filled, saved["rollout"])
-        self._take_over(saved["state"])
+        self._held.put(saved["state"])
         self._open_values = saved["open_values"]
 
     def cut_episodes(self, cut: np.ndarray) -> None:
@@ -112,8 +104,8 @@ class RolloutEngine:
             was_open = cut & ~last.ended
             last.bootstraps[was_open], last.ended[was_open] = self._open_values[was_open], True
         else:
-            state = self._state()
-            self._take_over(state._replace(running_returns=state.running_returns * ~cut))
+            state = self._held.get()
+            self._held.put(state._replace(running_returns=state.running_returns * ~cut))
 
     def close(self) -> None:
         pass
@@ -124,11 +116,9 @@ def _empty_rollout(model: Model) -> Rollout:
     steps = shape[0] * shape[1]
     # An update holds every step's inputs and hidden activations, in float32.
     floats = sum(x.size for x in spaces.zeros(1).values()) + 2 * sum(model.config.hidden)
-    if (needed := 4 * steps * floats) > (available := backend.device_memory()):
-        raise UsageError(
-            f"A rollout of {steps:,} steps needs at least {needed / 1e9:,.1f} GB, and this device "
-            f"has {available / 1e9:,.1f} GB of memory. Lower rollout_length or num_envs."
-        )
+    backend.check_memory(
+        f"A rollout of {steps:,} steps", 4 * steps * floats, "rollout_length or num_envs"
+    )
     return Rollout(
         spaces.zeros(*shape),
         draws=np.zeros((*shape, spaces.action.size), np.float32),

@@ -9,7 +9,7 @@ import numpy as np
 from trimtab import backend, replay
 from trimtab.agents.off_policy.agent import AgentState
 from trimtab.training.memory import Memory
-from trimtab.training.packing import Packed, pack, peek, unpack
+from trimtab.training.packing import Held, Packed, pack, unpack
 from trimtab.training.programs import ReplayProgram, RolloutProgram
 from trimtab.training.supervision import Link
 from trimtab.types import Transitions
@@ -36,21 +36,21 @@ class Seat(Protocol):
 
 class OwnSeat:
     def __init__(self, program: ReplayProgram, memory: Memory):
-        self.program, self.memory = program, memory
+        self.program, self.memory, self._held = program, memory, Held(program.template)
         self._call = backend.compile_update(program.__call__, program.spaces, donate=(0, 1))
 
     def put(self, state: AgentState) -> None:
-        self._packed: Packed = jax.device_put(pack(state, np), may_alias=False)
+        self._held.put(state)
 
     def get(self) -> AgentState:
-        return unpack(self.program.template, backend.to_numpy(self._packed))
+        return self._held.get()
 
     def peek(self) -> AgentState:
-        return peek(self.program.template, self._packed)
+        return self._held.peek()
 
     def call(self, counts: tuple[int, int], new: Transitions, *seen: Any) -> Any:
-        self._packed, self.memory.buffer, outputs = self._call(
-            self._packed, self.memory.buffer, np.array(counts, np.int32), new, *seen
+        self._held.packed, self.memory.buffer, outputs = self._call(
+            self._held.packed, self.memory.buffer, np.array(counts, np.int32), new, *seen
         )
         return outputs
 
@@ -84,6 +84,10 @@ class GroupSeat:
         self._link.send(("ask", counts, (new, *jax.device_get(seen))))
         self._sent = memory.buffer = self._store(memory.buffer, new)
         return self._link.receive()
+
+
+def replay_seat(program: ReplayProgram, memory: Memory, link: Link | None) -> Seat:
+    return GroupSeat(program, memory, link) if link else OwnSeat(program, memory)
 
 
 def rollout_update(program: RolloutProgram, link: Link | None) -> Callable[..., Packed]:

@@ -65,9 +65,8 @@ class Agent:
             noise = ornstein_uhlenbeck(noise, drawn, theta, config.exploration_sigma)
             actions = jnp.clip(self.model.mode(actor.net, inputs) + noise, -1, 1)
         uniform = jax.random.uniform(uniform_key, noise.shape, jnp.float32, -1, 1)
-        return Explorer(explorer.seed, explorer.calls + 1, noise), jnp.where(
-            random, uniform, actions
-        )
+        actions = jnp.where(random, uniform, actions)
+        return Explorer(explorer.seed, explorer.calls + 1, noise), actions
 
     def store(
         self, state: AgentState, buffer: replay.Replay, new: Transitions

@@ -13,9 +13,8 @@ from trimtab.distributions.noise import smooth
 from trimtab.networks.interface import Inputs, Role
 from trimtab.replay import Batch
 from trimtab.seeding import Stream
-from trimtab.types import Array
+from trimtab.types import Array, Metrics
 
-Metrics = dict[str, Array]
 _ADAM = optax.scale_by_adam()
 
 
@@ -63,16 +62,9 @@ def update(model: Model, state: State, batch: Batch, key: Array) -> State:
     inputs = model.inputs(state.weights.normalizer, batch.observations)
     targets = critic_targets(model, state, batch, target_key)
     if model.config.value_network:
-        targets.append(
-            _soft_q(
-                model,
-                state.weights,
-                state.weights.actors[0],
-                state.weights.critics,
-                inputs,
-                value_key,
-            )
-        )
+        weights = state.weights
+        actor, critics = weights.actors[0], weights.critics
+        targets.append(_soft_q(model, weights, actor, critics, inputs, value_key))
     state = _update_critics(model, state, inputs._replace(action=batch.actions), targets)
 
     def delayed(state: State) -> State:
@@ -167,11 +159,8 @@ def _update_actors(model: Model, state: State, inputs: Inputs, key: Array) -> St
             actions, log_prob = model.draw(outputs, key)
             critics = weights.critics if config.actor_ascends == "min" else [weights.critics[i]]
             q = lowest([model.q(critic, inputs, actions) for critic in critics])
-            terms.append(
-                losses.actor_loss(
-                    q if config.entropy == "none" else losses.soft_value(q, log_prob, alpha)
-                )
-            )
+            value = q if config.entropy == "none" else losses.soft_value(q, log_prob, alpha)
+            terms.append(losses.actor_loss(value))
             log_probs.append(log_prob)
             states.append(net_state)
         return sum(terms), (states, log_probs[0])

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 
 from trimtab import backend
-from trimtab.agents.on_policy.losses import Metrics, policy_loss, value_loss
+from trimtab.agents.on_policy.losses import policy_loss, value_loss
 from trimtab.agents.on_policy.model import Model, Weights
 from trimtab.agents.on_policy.objective import Batch
 from trimtab.config.on_policy import OnPolicyConfig
-from trimtab.types import Array
+from trimtab.types import Array, Metrics
 
 
 class Params(NamedTuple):
@@ -23,7 +23,7 @@ class Params(NamedTuple):
 
 
 def _params(config: OnPolicyConfig, weights: Weights) -> Params:
-    actor = None if config.natural else weights.actor.trained
+    actor = None if config._natural else weights.actor.trained
     return Params(actor, None if weights.value is None else weights.value.params)
 
 
@@ -60,7 +60,7 @@ def descend(
     def loss(params: Params) -> tuple[Array, Metrics]:
         policy, values = model.predict(_with(weights, params), batch.observations)
         error, metrics = value_loss(values, batch)
-        if config.natural:
+        if config._natural:
             return error, metrics
         loss, more = policy_loss(config, policy, batch, key)
         return loss + config.value_weight * error, metrics | more

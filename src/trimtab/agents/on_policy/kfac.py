@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from trimtab.agents.on_policy.losses import Metrics, value_loss
+from trimtab.agents.on_policy.losses import value_loss
 from trimtab.agents.on_policy.model import Actor, Model, Weights
 from trimtab.agents.on_policy.objective import Batch, mean
 from trimtab.agents.parts import Net
 from trimtab.networks.interface import Inputs
 from trimtab.networks.layers import Layer
 from trimtab.networks.standard import Architecture, Variables
-from trimtab.types import Array
+from trimtab.types import Array, Metrics
 
 VALUE_STEP = 0.5  # V takes this share of the step that would be best if it were linear.
 

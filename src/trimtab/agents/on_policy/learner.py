@@ -8,12 +8,11 @@ import optax
 
 from trimtab import backend, normalization
 from trimtab.agents.on_policy import first_order, kfac, natural, objective
-from trimtab.agents.on_policy.losses import Metrics
 from trimtab.agents.on_policy.model import Model, Weights
 from trimtab.agents.on_policy.objective import Batch, Rollout
 from trimtab.agents.parts import update_normalizer
 from trimtab.seeding import Stream
-from trimtab.types import Array, Observations
+from trimtab.types import Array, Metrics, Observations
 
 
 class State(NamedTuple):

@@ -6,9 +6,7 @@ from trimtab.agents.on_policy import objective
 from trimtab.agents.on_policy.objective import Batch, mean
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.distributions.interface import Distribution
-from trimtab.types import Array
-
-Metrics = dict[str, Array]
+from trimtab.types import Array, Metrics
 
 
 def policy_loss(

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from trimtab.agents.on_policy.losses import Metrics, policy_loss
+from trimtab.agents.on_policy.losses import policy_loss
 from trimtab.agents.on_policy.model import Actor, Model
 from trimtab.agents.on_policy.objective import Batch, mean
-from trimtab.types import Array
+from trimtab.types import Array, Metrics
 
 SHRINK, TRIES = 0.9, 30
 

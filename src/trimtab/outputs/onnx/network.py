@@ -67,10 +67,8 @@ def _layer(
     match layer:
         case layers.Dense():
             return op("Gemm", x, params["weight"], params["bias"])
-        case layers.Relu():
-            return op("Relu", x)
-        case layers.Tanh():
-            return op("Tanh", x)
+        case layers.Activation():
+            return op(layer.kind.capitalize(), x)
         case layers.LayerNorm():
             return op(
                 "LayerNormalization", x, params["scale"], params["bias"], epsilon=layers.EPSILON

@@ -1,0 +1,52 @@
+"""A flag for every setting, made from its declaration."""
+
+import argparse
+import dataclasses
+from typing import Any, Literal, get_args, get_origin
+
+from trimtab.config.common import Config
+from trimtab.config.fields import UNIONS
+from trimtab.config.presets import FAMILIES
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    hint = "`trimtab agents NAME` shows an agent's values."
+    groups = {"": parser.add_argument_group("settings", hint)}
+    groups |= {name: parser.add_argument_group(f"settings of {name} agents") for name in FAMILIES}
+    for fields in settings().values():
+        helps = {family: field.metadata["help"] for family, field in fields.items()}
+        text = " ".join(f"{family.capitalize()}: {help}" for family, help in helps.items())
+        family, field = next(iter(fields.items()))
+        if len(fields) == 1:
+            _setting(groups[family], field, helps[family])
+        else:
+            _setting(groups[""], field, text)
+
+
+def settings() -> dict[str, dict[str, dataclasses.Field[Any]]]:
+    """Each setting's fields by family, or under "" if it is the same in all."""
+    found = {field.name: {"": field} for field in Config._settings()}
+    for family, kind in FAMILIES.items():
+        for field in kind._settings()[len(Config._settings()) :]:
+            found.setdefault(field.name, {})[family] = field
+    return found
+
+
+def _setting(group: Any, field: dataclasses.Field[Any], help: str) -> None:
+    flag = field.name.replace("_", "-")
+    kind = get_args(field.type)[0] if get_origin(field.type) in UNIONS else field.type
+    options: dict[str, Any] = {"metavar": "X" if kind is float else "N"}
+    if kind is bool:
+        options = {"nargs": "?", "const": True, "metavar": "true|false"}
+        group.add_argument(
+            f"--no-{flag}",
+            dest=field.name,
+            action="store_const",
+            const=False,
+            help=argparse.SUPPRESS,
+        )
+    elif get_origin(kind) is tuple:
+        options["nargs"] = "+"
+    elif get_origin(kind) is Literal:
+        options["metavar"] = "|".join(get_args(kind))
+    group.add_argument(f"--{flag}", help=help, **options)

@@ -1,0 +1,87 @@
+"""Gets frames out of an environment, with or without a display."""
+
+import ctypes.util
+import os
+import sys
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from trimtab.envs.quirks import is_ale, is_dm_control
+from trimtab.errors import UsageError, install_command
+
+
+def frames_per_second(env: Any) -> float:
+    if is_dm_control(env):  # Shimmy's render_fps is the step's length in milliseconds.
+        return 1 / env.unwrapped.dt
+    if is_ale(env):  # The console draws 60 frames a second, whatever render_fps says.
+        return 60 / np.mean(env.unwrapped._frameskip)
+    return getattr(env, "metadata", {}).get("render_fps") or 30
+
+
+def choose_renderer() -> None:
+    """Without a display, point MuJoCo at an off-screen OpenGL."""
+    if sys.platform != "linux" or any(
+        map(os.environ.get, ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"))
+    ):
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    for backend, library in (("egl", "EGL"), ("osmesa", "OSMesa")):
+        if ctypes.util.find_library(library):
+            os.environ["MUJOCO_GL"] = backend
+            return
+
+
+def render_kwargs(spec: gym.envs.registration.EnvSpec, size: int | None) -> dict[str, Any]:
+    """Arguments that make an environment render, at the size we need where it can."""
+    kwargs: dict[str, Any] = {"render_mode": "rgb_array"}
+    sides = {"width": size, "height": size} if size else {}
+    if spec.namespace == "dm_control":
+        kwargs["render_kwargs"] = {"camera_id": 0, **sides}
+    elif str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+        kwargs |= sides
+    return kwargs
+
+
+def enable_rendering(env: Any, name: str) -> None:
+    if getattr(env, "render_mode", None) == "rgb_array":
+        return
+    if "rgb_array" not in getattr(env, "metadata", {}).get("render_modes", ()):
+        raise UsageError(
+            f"The environment {name} cannot render: it has no render mode 'rgb_array'."
+        )
+    env.unwrapped.render_mode = "rgb_array"
+
+
+def render(env: Any) -> np.ndarray:
+    """The current frame [H, W, 3] as uint8."""
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    if renderer is not None and renderer.viewer is not None:
+        # Gymnasium draws into whichever OpenGL context was made last, another environment's too.
+        renderer.viewer.make_context_current()
+    try:
+        frame = np.asarray(env.render())
+    except gym.error.DependencyNotInstalled as error:
+        raise UsageError(
+            f"Rendering needs the 'video' extra: {install_command('video')} ({error})"
+        ) from error
+    except Exception as error:
+        if renderer is not None or is_dm_control(env):
+            error.add_note(
+                "Without a display MuJoCo needs EGL or OSMesa; on Debian: apt install libegl1"
+            )
+        raise
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:
+        raise UsageError(
+            f"render() must return uint8 RGB of shape (H, W, 3); got {frame.dtype} {frame.shape}."
+        )
+    return frame[..., :3]
+
+
+def close(env: Any) -> None:
+    renderer = getattr(getattr(env, "unwrapped", env), "mujoco_renderer", None)
+    if renderer is not None and renderer.viewer is not None:
+        renderer.viewer.make_context_current()  # Or it frees another environment's textures.
+    if hasattr(env, "close"):
+        env.close()

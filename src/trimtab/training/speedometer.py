@@ -1,0 +1,28 @@
+"""The recent speed and the time left, for one run's progress or a whole study's."""
+
+import datetime
+import time
+from collections import deque
+
+_READING_SECONDS = 0.25
+
+
+class Speedometer:
+    def __init__(self, seconds: float, steps: int = 0):
+        """Speed is taken over the last `seconds`, so that a quick warm-up soon drops out."""
+        self._seconds, self._marks = seconds, deque([(time.monotonic(), steps)])
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._marks[-1][0] >= _READING_SECONDS
+
+    def read(self, steps: int) -> float:
+        """Steps per second, given the steps so far."""
+        now, marks = time.monotonic(), self._marks
+        marks.append((now, steps))
+        while len(marks) > 2 and now - marks[0][0] > self._seconds:
+            marks.popleft()
+        return (steps - marks[0][1]) / max(now - marks[0][0], _READING_SECONDS)
+
+
+def time_left(steps: int, speed: float) -> str:
+    return f"{datetime.timedelta(seconds=round(max(0, steps) / speed))} left"
