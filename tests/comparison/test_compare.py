@@ -155,3 +155,26 @@ def test_names_stay_text_in_every_format(tmp_path, capsys):
     assert rows[2]["verdict"].startswith("'=1+1")
     assert r"\<img" in printed("--markdown") and r"50%\_\|\#" in printed("--markdown")
     assert r"\$\textbackslash{}input\{a\}\$ \& 50\%\_\textbar{}\#" in printed("--latex")
+
+
+def test_exported_curves_give_the_same_comparison_and_diagnostics(tmp_path, capsys):
+    for seed in range(3):
+        write_run(tmp_path / f"runs/a{seed}", "td3", seed, {10: seed / 3, 20: -1.234 * seed})
+        folder = write_run(tmp_path / f"runs/b{seed}", "sac", seed, {10: 1, 20: 7.1 + seed})
+        folder.write_diagnostics([{"step": step, "policy_sigma": 1 / step} for step in (5, 10)])
+    write_run(tmp_path / "runs/b3", "sac", 3, {10: 2}, "failed", "DivergedError: no")
+    write_run(tmp_path / "runs/b4", "sac", 4, {10: 99}, "running")
+    assert main(["compare", str(tmp_path / "runs"), "--curves"]) == 0
+    out, err = capsys.readouterr()
+    assert "1 run(s) are unfinished, and are left out" in err
+    (path := tmp_path / "curves.csv").write_text(out)
+    before, after = dict(trimtab.compare(tmp_path / "runs")), dict(trimtab.compare(path))
+    assert (after["scores"], after["tests"]) == (before["scores"], before["tests"])
+    assert after["warnings"] == ["1 run(s) diverged, and count with their last evaluation."]
+    assert "sac,E,0,5,,,0.2\nsac,E,0,10,1.0,1.0,0.1\n" in out
+    assert trimtab.compare(path).to_curves() == out
+
+
+def test_a_name_in_exported_curves_is_no_formula(tmp_path):
+    text = trimtab.compare(write_csv(tmp_path / "in.csv", flat({HOSTILE: [1]}))).to_curves()
+    assert text.splitlines()[1].startswith("\"'=1+1") and "\x1b" not in text

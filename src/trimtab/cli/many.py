@@ -110,9 +110,10 @@ def compare(arguments: Namespace) -> None:
         "csv": result.to_csv,
         "markdown": result.to_markdown,
         "latex": result.to_latex,
+        "curves": result.to_curves,
     }
     _write([forms[arguments.form]().rstrip("\n")])
-    if arguments.form in ("csv", "latex"):  # A reader of these would not see them.
+    if arguments.form in ("csv", "latex", "curves"):  # A reader of these would not see them.
         for warning in result.to_dict()["warnings"]:
             print(f"Warning: {printable(warning)}", file=sys.stderr)
 

@@ -164,14 +164,10 @@ def _comparison(parser: argparse.ArgumentParser) -> None:
 def _compare(parser: argparse.ArgumentParser) -> None:
     _comparison(parser)
     forms = parser.add_mutually_exclusive_group()
-    for name in ("JSON", "CSV", "Markdown", "LaTeX"):
-        forms.add_argument(
-            f"--{name.lower()}",
-            dest="form",
-            action="store_const",
-            const=name.lower(),
-            help=f"print {name}",
-        )
+    helps = {name.lower(): f"print {name}" for name in ("JSON", "CSV", "Markdown", "LaTeX")}
+    helps["curves"] = "print the curves themselves, as CSV that compare and report read"
+    for name, help in helps.items():
+        forms.add_argument(f"--{name}", dest="form", action="store_const", const=name, help=help)
 
 
 def _report(parser: argparse.ArgumentParser) -> None:

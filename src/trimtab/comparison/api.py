@@ -19,8 +19,8 @@ ScoreRule = Literal["final", "last", "auc", "best"]
 class Comparison:
     """It prints as tables with a verdict, and `dict(comparison)` is `to_dict()`."""
 
-    def __init__(self, found: Findings):
-        self._found = found
+    def __init__(self, curves: list[Curve], found: Findings):
+        self._curves, self._found = curves, found
 
     def __repr__(self) -> str:
         return formats.as_text(self._found)
@@ -40,6 +40,10 @@ class Comparison:
 
     def to_latex(self) -> str:
         return formats.as_latex(self._found)
+
+    def to_curves(self) -> str:
+        """The curves and diagnostics behind it, as CSV that `compare` and `report` read."""
+        return formats.curves_as_csv(self._curves)
 
 
 def compare(
@@ -65,7 +69,7 @@ def compare(
     if not found.scores:
         cause = next((f" The first cause: {one.error}" for one in curves if one.error), "")
         raise UsageError(f"There is nothing to compare. {' '.join(found.warnings)}{cause}")
-    return Comparison(found)
+    return Comparison(curves, found)
 
 
 def examine(

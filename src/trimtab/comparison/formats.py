@@ -3,13 +3,16 @@
 import csv
 import dataclasses
 import io
+import math
 import re
 import textwrap
 from typing import Any
 
 from trimtab.comparison import layout
+from trimtab.comparison.curve import Curve
 from trimtab.comparison.findings import Findings
 from trimtab.comparison.layout import Table
+from trimtab.comparison.table_file import COLUMNS, DIAGNOSTIC
 from trimtab.text import aligned, printable
 
 _WIDTH = 100
@@ -105,11 +108,6 @@ def as_latex(found: Findings) -> str:
 def as_csv(found: Findings) -> str:
     """One table with all digits. `kind` says what a row's `value` is."""
 
-    def inert(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        return f"'{printable(value)}" if re.match(r"\s*[=+@-]", value) else printable(value)
-
     text = io.StringIO()
     writer = csv.DictWriter(text, _CSV_COLUMNS, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
@@ -122,5 +120,41 @@ def as_csv(found: Findings) -> str:
     for kind, entries, value in kinds:
         for entry in map(dataclasses.asdict, entries):
             cells = {**entry, "kind": kind, "value": entry[value]}
-            writer.writerow({name: inert(cell) for name, cell in cells.items()})
+            writer.writerow({name: _inert(cell) for name, cell in cells.items()})
     return text.getvalue()
+
+
+def curves_as_csv(curves: list[Curve]) -> str:
+    """What `read_curves` reads back. It has no way to say that a run is unfinished or failed."""
+    rows = []
+    for curve in curves:
+        if curve.status in ("finished", "diverged"):
+            names = {name: _inert(getattr(curve, name)) for name in ("agent", "env", "seed")}
+            rows += [{**names, "step": int(step), **cells} for step, cells in _by_step(curve)]
+    columns = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _by_step(curve: Curve) -> list[tuple[float, dict[str, float]]]:
+    series = {"return": (curve.steps, curve.returns)}
+    if curve.wall_times is not None:
+        series["wall_time"] = curve.steps, curve.wall_times
+    series |= {DIAGNOSTIC + name: both for name, both in curve.diagnostics.items()}
+    cells: dict[float, dict[str, float]] = {}
+    for name, (steps, values) in series.items():
+        for step, value in zip(steps.tolist(), values.tolist(), strict=True):
+            cells.setdefault(step, {})[name] = value
+    if curve.status == "diverged":
+        cells[max(cells, default=0) + 1] = {"return": math.nan}
+    return sorted(cells.items())
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet must not take a name for a formula."""
+    if not isinstance(value, str):
+        return value
+    return f"'{printable(value)}" if re.match(r"\s*[=+@-]", value) else printable(value)

@@ -15,10 +15,12 @@ from trimtab.comparison.numbers import Unreadable, read_column
 from trimtab.errors import UsageError
 
 COLUMNS = ("agent", "env", "seed", "step", "return")
+DIAGNOSTIC = "diagnostics/"  # Begins the name of each optional column that holds one.
 MAX_BYTES = 100 * 2**20
 LARGEST = 1e100  # Squares and sums of returns must stay finite.
 _OTHER_NAMES = {"environment": "env", "steps": "step", "returns": "return"}
 _HEADER_LINES = 50
+Measured = dict[str, dict[int, float]]  # By column and step.
 
 
 def read_curves(path: Path, warnings: list[str]) -> list[Curve]:
@@ -39,16 +41,22 @@ def read_curves(path: Path, warnings: list[str]) -> list[Curve]:
     times = numbers("wall_time") if "wall_time" in cells else [None] * len(rows)
     names = zip(*(_names(cells[name], name) for name in COLUMNS[:3]), strict=True)
     points: dict[tuple[str, ...], dict[int, tuple[float, float | None, int]]] = {}
+    diagnostics = {name: numbers(name) for name in cells if name.startswith(DIAGNOSTIC)}
+    measured: dict[tuple[str, ...], Measured] = {}
     skipped = []
     columns = zip(lines, names, numbers("step"), numbers("return"), times, strict=True)
-    for line, key, step, value, time in columns:
+    for index, (line, key, step, value, time) in enumerate(columns):
         where = f"{path}, line {line}"
         if not all(key) or step is None:
             raise UsageError(f"{where}: the {COLUMNS[[*key, ''].index('')]} is empty.")
         if not 0 <= step < 2**53 or abs(step - round(step)) > 1e-6:
             raise UsageError(f"{where}: the step {step:g} is not a whole number from 0 on.")
+        for name, column in diagnostics.items():
+            if (number := column[index]) is not None and math.isfinite(number):
+                measured.setdefault(key, {}).setdefault(name, {})[round(step)] = number
         if value is None:
-            skipped.append(line)
+            if all(column[index] is None for column in diagnostics.values()):
+                skipped.append(line)
             continue
         if math.isfinite(value) and abs(value) > LARGEST:
             raise UsageError(f"{where}: the return {value:g} is beyond ±{LARGEST:g}.")
@@ -58,7 +66,10 @@ def read_curves(path: Path, warnings: list[str]) -> list[Curve]:
                 f"{where}: line {before[2]} gives another return for the same agent, env, seed "
                 "and step. Give each evaluation one row, with the mean of its episodes."
             )
-    curves = [_curve(path, key, by_step, skipped) for key, by_step in points.items()]
+    curves = [
+        _curve(path, key, points.get(key, {}), measured.get(key, {}), skipped)
+        for key in dict.fromkeys([*points, *measured])
+    ]
     if skipped:
         warnings.append(
             f"{path}: {len(skipped):,} row(s) without a return are left out, the first on line "
@@ -92,8 +103,9 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
             header = [_column_name(cell) for cell in cells]
             found = [name for name in COLUMNS if name in header]
             if len(found) == len(COLUMNS):
-                for name in (*COLUMNS, "wall_time"):
-                    if header.count(name) > 1:
+                for name in header:
+                    read = name in (*COLUMNS, "wall_time") or name.startswith(DIAGNOSTIC)
+                    if read and header.count(name) > 1:
                         raise UsageError(f"{path}, line {number}: two columns are called {name}.")
                 return delimiter, number, header
             best = max(best, found, key=len)
@@ -146,6 +158,7 @@ def _curve(
     path: Path,
     key: tuple[str, ...],
     by_step: dict[int, tuple[float, float | None, int]],
+    measured: Measured,
     skipped: list[int],
 ) -> Curve:
     """A curve that ends in NaN has diverged."""
@@ -166,4 +179,8 @@ def _curve(
         times if np.isfinite(times).all() else None,
         status="finished" if after is None else "diverged",
         error=None if after is None else f"Its return is not finite from step {after:,} on.",
+        diagnostics={
+            name.removeprefix(DIAGNOSTIC): tuple(np.array(sorted(values.items())).T)
+            for name, values in measured.items()
+        },
     )
