@@ -1,9 +1,10 @@
 import pytest
 
 import trimtab
+from tests.curves import write_run
 from trimtab.cli.main import main
 from trimtab.studies import design
-from trimtab.studies.jobs import Standing
+from trimtab.studies.jobs import Job, Standing, standing
 from trimtab.studies.units import make_units
 
 BASE = 'agents = ["td3"]\nenvs = ["Pendulum-v1"]\n'
@@ -97,3 +98,18 @@ def test_seeds_keep_their_group_and_new_ones_form_their_own(tmp_path):
         ([3, 4], (3, 4)),
         ([5], None),
     ]
+
+
+def test_a_folder_that_began_with_another_start_or_annealing_is_refused(tmp_path):
+    folder = write_run(tmp_path, "ppo", 0, {}, anneal=True, anneal_steps="200k")
+    folder.write_record(folder.read_record() | {"init_from": "runs/old/"})
+
+    def status(start, length):
+        config = trimtab.preset("ppo").replace(anneal=True, anneal_steps=length)
+        return standing(Job("", config, "E", 0, 100_000, {"init_from": start}), folder).status
+
+    assert status("runs/old", "200k") == "finished"
+    with pytest.raises(trimtab.UsageError, match="anneal_steps 200000, and this asks for 300000"):
+        status("runs/old", "300k")
+    with pytest.raises(trimtab.UsageError, match='init_from "runs/old", and this asks for null'):
+        status(None, "200k")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -66,6 +67,7 @@ def _difference(job: Job, record: dict[str, Any]) -> str | None:
         "env": (name, name if unversioned else job.env),
         "env_kwargs": (record["env"]["kwargs"], job.options.get("env_kwargs") or {}),
         "seed": (record["seed"], job.seed),
+        "init_from": (_as_path(record.get("init_from")), _as_path(job.options.get("init_from"))),
     }
     evaluation = record["eval_env"] or {"name": name, "kwargs": None}
     own = job.options.get("eval_env") or job.options.get("eval_env_kwargs") is not None
@@ -74,14 +76,20 @@ def _difference(job: Job, record: dict[str, Any]) -> str | None:
         pairs["eval_env"] = (evaluation["name"], wanted)
     kwargs = (job.options.get("eval_env_kwargs") or {}) if own else None
     pairs["eval_env_kwargs"] = (evaluation["kwargs"], kwargs)
-    for setting, value in job.config.to_dict().items():
-        fitted = isinstance(value, Default) or setting == "anneal_steps"  # By the run's length.
-        if not fitted and setting in record["settings"]:
+    settings = job.config.to_dict()
+    if (annealed := settings.pop("anneal_steps", None)) is not None:
+        settings["anneal_steps"] = max(annealed, record["steps"])  # An extension stretches it.
+    for setting, value in settings.items():
+        if not isinstance(value, Default) and setting in record["settings"]:
             pairs[setting] = (record["settings"][setting], value)
     for what, (recorded, value) in pairs.items():
         if json.dumps(recorded, sort_keys=True) != json.dumps(value, sort_keys=True):
             return f"{what} {json.dumps(recorded)}, and this asks for {json.dumps(value)}"
     return None
+
+
+def _as_path(path: str | None) -> str | None:
+    return path and os.path.normpath(path)
 
 
 def check_count(*factors: int) -> None:
