@@ -1,6 +1,8 @@
 import json
 import shutil
 import struct
+import subprocess
+import sys
 
 import pytest
 from tensorboardX.proto.event_pb2 import Event
@@ -71,3 +73,10 @@ def test_a_run_has_one_writer(tmp_path):
 def test_without_out_nothing_is_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert train("td3", "HalfCheetah-v5", 10).path is None and not list(tmp_path.iterdir())
+
+
+def test_writing_events_leaves_pytorch_unimported_and_importable(tmp_path):
+    (tmp_path / "torch.py").write_text("print('imported')")
+    code = "import trimtab.runs.tensorboard; print('ready'); import torch"
+    ran = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert ran.stdout.split() == ["ready", "imported"]

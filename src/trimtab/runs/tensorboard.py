@@ -1,13 +1,20 @@
 """TensorBoard events, written on the calling thread so that a full disk is an ordinary error."""
 
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorboardX import RecordWriter
-from tensorboardX.proto import event_pb2, summary_pb2
-
 from trimtab.runs import files
+
+# tensorboardX imports PyTorch wherever that is installed, for an annotation. That takes seconds.
+_hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+try:
+    from tensorboardX import RecordWriter
+    from tensorboardX.proto import event_pb2, summary_pb2
+finally:
+    if _hidden:
+        del sys.modules["torch"]
 
 
 class EventFile:

@@ -7,6 +7,7 @@ from typing import Any
 from trimtab.agents.policy import Acting, Policy
 from trimtab.runs import arrays, files
 from trimtab.runs.folder import RunFolder
+from trimtab.runs.tensorboard import EventFile
 from trimtab.types import Evaluation
 
 
@@ -23,15 +24,12 @@ class Recorder:
         self.evaluations: list[Evaluation] = []
         self.diagnostics: list[dict[str, float]] = []
         self._best: Policy | None = None
-        self._events: Any = None
+        self._events: EventFile | None = None
 
     def start(self, step: int) -> None:
         """Bring the files in line with the history, which on a resume is the checkpoint's."""
         self.update(status="running", step=step, error=None)
         if folder := self.folder:
-            # Only when needed: tensorboardX imports PyTorch wherever that is installed.
-            from trimtab.runs.tensorboard import EventFile
-
             self._events = EventFile(folder.tensorboard, step)
             folder.write_evaluations(self.evaluations)
             folder.write_diagnostics(self.diagnostics)
