@@ -32,9 +32,9 @@ def folder(tmp_path_factory):
 def test_the_band_is_a_t_interval_and_a_diverged_seed_is_carried_on():
     x = np.array([1.0, 2.0, 3.0])
     lines = [Line(x, x), Line(x[:1], x[:1] * 5, "diverged"), Line(x, 9 * x, "unfinished")]
-    mean = band(lines)
-    assert mean.mean.tolist() == [3, 3.5, 4]
-    interval = scipy.stats.ttest_1samp([3, 5], 0).confidence_interval()
+    assert (band(lines).mean.tolist(), band(lines).margin) == ([3, 3.5, 4], None)
+    mean = band([*lines, Line(x, 2 * x)])
+    interval = scipy.stats.ttest_1samp([3, 5, 6], 0).confidence_interval()
     assert mean.mean[-1] + mean.margin[-1] == pytest.approx(interval.high)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from trimtab import statistics
 
 MOST_POINTS = 400  # More than a figure can show.
+FEWEST_FOR_BAND = 3  # The band of two seeds is 13 times their gap, and would fill the figure.
 
 
 class Line(NamedTuple):
@@ -19,7 +20,7 @@ class Line(NamedTuple):
 class Band(NamedTuple):
     x: np.ndarray
     mean: np.ndarray
-    margin: np.ndarray | None  # Of a 95% t interval; one seed has none.
+    margin: np.ndarray | None  # Of a 95% t interval.
 
 
 def thinned(values: np.ndarray) -> np.ndarray:
@@ -41,7 +42,7 @@ def band(lines: Sequence[Line]) -> Band | None:
     if not len(x := thinned(x[(start <= x) & (x <= end)])):
         return None
     values = np.array([np.interp(x, line.x, line.y) for line in ended])
-    if (count := len(values)) < 2:
-        return Band(x, values[0], None)
+    if (count := len(values)) < FEWEST_FOR_BAND:
+        return Band(x, values.mean(0), None)
     error = values.std(0, ddof=1) / np.sqrt(count)
     return Band(x, values.mean(0), statistics.margin(error, count - 1))

@@ -100,7 +100,7 @@ def _draw(axes: Any, panel: Panel, agents: Sequence[str]) -> None:
             axes.plot(mean.x, mean.mean, linewidth=1.8, marker=marker, **look)
             if mean.margin is not None:
                 low, high = mean.mean - mean.margin, mean.mean + mean.margin
-                # The band of two or three seeds is so wide that it would flatten the curves.
+                # The band of few seeds is so wide that it would flatten the curves.
                 limits = axes.dataLim.frozen()
                 axes.fill_between(
                     mean.x,

@@ -18,7 +18,7 @@ from trimtab.text import as_file_name, as_label, printable
 
 _MOST_SHOWN = 8
 _ABOUT_CURVES = """<p class="note">Thick lines are means over seeds, unsmoothed.
-A cross marks where a seed diverged or failed.</p>
+A cross marks where a seed diverged or failed. A band needs three seeds.</p>
 <p><label><input type="checkbox" id="show-seeds" checked> Single seeds</label>
 <label><input type="checkbox" id="show-bands" checked> 95% confidence bands</label></p>"""
 _PAGE = """<!DOCTYPE html>
