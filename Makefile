@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark time-to-score
+.PHONY: demo test test-slow lint benchmark time-to-score figures
 
 demo: $(VENV)/.core
 	$(BIN)/trimtab train sprint HalfCheetah-v5 --steps 200k --out runs/demo --overwrite
@@ -25,6 +25,13 @@ benchmark: $(VENV)/.benchmark
 time-to-score: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.time_to_score
 
+# Redraws the figure $(2) of benchmarks/results/$(1).csv, as docs/figures/$(1).svg.
+draw = $(BIN)/trimtab report benchmarks/results/$(1).csv --out runs/figures/$(1).html \
+	--figures runs/figures/$(1) && cp runs/figures/$(1)/$(2).svg docs/figures/$(1).svg
+
+figures: $(VENV)/.plots
+	$(call draw,time_to_score,HalfCheetah-v5-returns)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -32,6 +39,6 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(addprefix $(VENV)/.,test lint benchmark plots): $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -9,9 +9,9 @@ import threading
 import time
 from pathlib import Path
 
-from benchmarks.racers import RACERS
+from benchmarks.racers import ENV, RACERS
 
-COLUMNS = ("racer", "seed", "cap", "seconds", "step", "return")
+COLUMNS = ("agent", "env", "seed", "step", "return", "wall_time", "cap")  # As `report` reads them.
 
 
 def race(racer: str, seed: int, score: float, cap: int) -> list[dict]:
@@ -25,9 +25,8 @@ def race(racer: str, seed: int, score: float, cap: int) -> list[dict]:
         for line in process.stdout:
             if line.startswith("{"):
                 seconds = round(time.perf_counter() - start, 1)
-                rows.append(
-                    dict(racer=racer, seed=seed, cap=cap, seconds=seconds, **json.loads(line))
-                )
+                row = dict(agent=racer, env=ENV, seed=seed, cap=cap, wall_time=seconds)
+                rows.append(row | json.loads(line))
                 if rows[-1]["return"] >= score:
                     process.kill()
                     break
@@ -43,7 +42,7 @@ def read(path: Path) -> dict[tuple[str, int], list[dict]]:
     runs: dict[tuple[str, int], list[dict]] = {}
     with path.open() as file:
         for row in csv.DictReader(file):
-            runs.setdefault((row["racer"], int(row["seed"])), []).append(row)
+            runs.setdefault((row["agent"], int(row["seed"])), []).append(row)
     return runs
 
 
@@ -51,7 +50,9 @@ def summarize(path: Path, score: float) -> None:
     print("| Racer | Seed | Seconds | Steps | Best return |\n| --- | --- | --- | --- | --- |")
     for (racer, seed), rows in sorted(read(path).items()):
         hit = next((row for row in rows if float(row["return"]) >= score), None)
-        seconds = f"{float(hit['seconds']):,.0f}" if hit else f"more than {int(rows[-1]['cap']):,}"
+        seconds = (
+            f"{float(hit['wall_time']):,.0f}" if hit else f"more than {int(rows[-1]['cap']):,}"
+        )
         steps = f"{int(hit['step']):,}" if hit else f"more than {int(rows[-1]['step']):,}"
         best = max(float(row["return"]) for row in rows)
         print(f"| {racer} | {seed} | {seconds} | {steps} | {best:,.0f} |")

@@ -1,51 +1,147 @@
+import importlib
 import json
 import re
 import shlex
-import shutil
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import trimtab
+from tests.helpers import needs_opengl, train
+from tests.probes import Constant
+from trimtab.cli.main import main
 from trimtab.cli.parser import parse_arguments
 from trimtab.studies import design
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# In an order in which each page's examples find the files that earlier ones made.
+EXAMPLES = ["README", "environments", "agents", "from-stable-baselines3", "runs", "studies"]
+EXAMPLES += ["comparing", "deployment", "on-policy", "architecture"]
+SHRUNK = "--steps 160 --hidden 8 8 --eval-every 160 --eval-episodes 1 --eval-max-steps 20"
 
 
-def read(page):
-    return page.read_text(encoding="utf-8")
+def read(name):
+    path = name if isinstance(name, Path) else next(p for p in PAGES if p.stem == name)
+    return path.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("family", [trimtab.OffPolicyConfig, trimtab.OnPolicyConfig])
-def test_the_settings_reference_matches_the_code(family):
-    page = read(ROOT / "docs/settings.md")
-    for field in family._settings():
-        default = json.dumps("auto" if field.default is None else field.default)
-        assert f"| `{field.name}` | `{default}` | {field.metadata['help']}" in page
+def blocks(name):
+    return re.findall(r"^```(\w+)\n(.*?)^```", read(name), re.DOTALL | re.MULTILINE)
 
 
-def test_the_deployment_examples_run(finished, tmp_path, monkeypatch):
+def commands(text):
+    lines = re.findall(r"^trimtab (.*)", text.replace("\\\n", ""), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.fixture
+def run_examples(tmp_path, monkeypatch):
+    """Runs the pages in one folder, with short runs and small networks."""
     monkeypatch.chdir(tmp_path)
-    trimtab.export(shutil.copytree(finished.path, "runs/pendulum"), "policy.onnx")
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", read(ROOT / "docs/deployment.md"), re.DOTALL):
-        exec(code, names)
-    assert names["actions"][0] == pytest.approx(finished.policy([1, 0, 0]), abs=1e-5)
+    monkeypatch.syspath_prepend(tmp_path)
+    real, names = trimtab.train, {}
+    for seed in range(3):
+        (folder := Path(f"logs/{seed}")).mkdir(parents=True)
+        np.savez(folder / "evaluations.npz", timesteps=[80, 160], results=[[-9, -7], [-seed, -5]])
+
+    def short(agent, env, steps, **settings):
+        small = dict(hidden=(8, 8), eval_episodes=1, diagnostics_every=0)
+        return real(agent, env, 160, **settings | small)
+
+    def run(command):
+        for language, code in (block for page in EXAMPLES for block in blocks(page)):
+            if file := re.match(r"# (\w+\.\w+)\n", code):
+                Path(file[1]).write_text(code, encoding="utf-8")
+                importlib.invalidate_caches()
+            elif language == "python":
+                with monkeypatch.context() as patch:
+                    patch.setattr(trimtab, "train", short)
+                    exec(code, names)
+            elif language == "sh":
+                for words in commands(code):
+                    command(words)
+        return names
+
+    yield run
+    sys.modules.pop("my_robot", None)
+
+
+def test_the_python_examples_run(run_examples):
+    def export_only(words):
+        if words[:2] == ["export", "runs/pendulum"]:
+            assert main(words) == 0
+
+    names = run_examples(export_only)
+    assert names["actions"][0] == pytest.approx(names["action"], abs=1e-5)
+    assert dict(trimtab.compare("theirs.csv"))["scores"][0]["mean"] == -3
+    for page in PAGES:
+        assert page.stem in EXAMPLES or "python" not in dict(blocks(page))
+
+
+@needs_opengl
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Evaluation episodes")
+def test_the_commands_run(run_examples):
+    def shrunk(words):
+        more = {"train": SHRUNK, "study": f"{SHRUNK} --seeds 1 --agents td3"}
+        more |= {"resume": "--steps 320", "eval": "--episodes 1 --max-steps 5"}
+        fewer = ["--seeds", "2"] if words[0] == "train" and "--seeds" in words else []
+        assert main([*words, *more.get(words[0], "").split(), *fewer]) == 0, words
+
+    run_examples(shrunk)
+    assert all(Path(name).exists() for name in ("run.mp4", "report.html", "figures"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_lead_somewhere(page):
-    for line in re.findall(r"^trimtab (.*)", read(page).replace("\\\n", ""), re.MULTILINE):
-        parse_arguments(shlex.split(line, comments=True))
-    for target in re.findall(r"\]\(([^)#]+)", read(page)):
-        assert (page.parent / target).exists(), target
+    for words in commands(read(page)):
+        parse_arguments(words[: words.index(">")] if ">" in words else words)
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", read(page)):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", read(path), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_settings_reference_matches_the_code():
+    rows = set(
+        re.findall(r"^\| `(\w+)` \| `(.*?)` \| (.*?)(?: One of .*)? \|$", read("settings"), re.M)
+    )
+    fields = [*trimtab.OffPolicyConfig._settings(), *trimtab.OnPolicyConfig._settings()]
+    assert rows == {
+        (one.name, json.dumps("auto" if one.default is None else one.default), one.metadata["help"])
+        for one in fields
+    }
+
+
+def test_every_logged_metric_is_explained():
+    logged = set()
+    for agent in ("sac", "ppo"):
+        train(
+            agent, Constant, 40, eval_every=20, callback=lambda event: logged.update(event.metrics)
+        )
+    explained = set(re.findall(r"`(\w+/\w+)`", read("settings").partition("## Logged metrics")[2]))
+    assert logged == explained - {"time/save_seconds"}
+
+
+@pytest.mark.parametrize("family", ["off-policy", "on-policy"])
+def test_each_equation_names_a_function_that_exists(family):
+    package = f"trimtab.agents.{family.replace('-', '_')}"
+    elsewhere = {"noise": "trimtab.distributions", "losses": "trimtab"}
+    found = re.findall(r"\| `(\w+)\.(\w+)` \|$", read(family), re.MULTILINE)
+    assert len(found) >= 6
+    for module, function in found:
+        home = elsewhere.get(module, package) if family == "off-policy" else package
+        assert callable(getattr(importlib.import_module(f"{home}.{module}"), function))
 
 
 def test_the_example_study_and_the_table_of_built_in_ones_match_the_code(tmp_path):
-    page = read(ROOT / "docs/studies.md")
-    (tmp_path / "my.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    (tmp_path / "my.toml").write_text(dict(blocks("studies"))["toml"])
     assert len(trimtab.study(tmp_path / "my.toml", tmp_path / "out", dry_run=True).runs) == 60
     for name, path in design.BUILT_IN.items():
-        assert re.search(rf"\| `{name}` \|.*\| {len(design.read_jobs(path, {}, {}))} \|", page)
+        runs = len(design.read_jobs(path, {}, {}))
+        assert re.search(rf"\| `{name}` \|.*\| {runs} \|", read("studies"))

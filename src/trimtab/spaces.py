@@ -167,10 +167,6 @@ class Spaces:
     def has_images(self) -> bool:
         return any(part.kind == "image" for part in self.parts)
 
-    @property
-    def features(self) -> int:
-        return sum(part.features for part in self.parts)
-
     def zeros(self, *batch: int) -> Observations:
         return {part.name: np.zeros((*batch, *part.shape), part.dtype) for part in self.parts}
 

@@ -63,11 +63,13 @@ class Policy:
     Get one from `Run.policy`, `Event.policy` or `trimtab.load`.
     """
 
+    step: int
+    """The training step at which these weights were taken."""
+
     def __init__(self, acting: Acting, weights: Any, step: int):
         self._acting, self._weights = acting, backend.to_host(weights)
         self._actor = acting.model.actor(self._weights)
         self.step = step
-        """The training step at which these weights were taken."""
 
     def __call__(
         self, observation: Any, *, sample: bool = False, seed: int | None = None
