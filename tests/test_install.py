@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-SMALL = "Pendulum-v1 --steps 300 --hidden 8 --eval-episodes 1"
+SMALL = "Pendulum-v1 --steps 320 --hidden 8 --eval-episodes 1"
 EXTRAS = "ale_py dm_control envpool imageio_ffmpeg matplotlib onnx pygame ray shimmy torch"
 
 
