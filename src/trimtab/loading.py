@@ -62,6 +62,8 @@ def _find(path: Path, which: str) -> Path:
     if not path.is_dir():
         return path
     if not (file := path / POLICY_FILES[which]).exists():
+        if inner := sorted([*path.glob("*/run.json"), *path.glob("*/*/*/run.json")]):
+            raise UsageError(f"{path} is a folder of runs. Name one, such as {inner[0].parent}.")
         when = (
             "an evaluation"
             if which == "best"

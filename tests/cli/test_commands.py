@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import trimtab
+from tests.curves import write_run
 from trimtab.cli.main import main
 from trimtab.config.file import read_settings
 from trimtab.config.presets import PRESETS
@@ -21,6 +22,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     [
         ("train td4 Pendulum-v1", "Did you mean 'td3'"),
         ("train td3 Pendulun-v1", "Did you mean 'Pendulum-v1'"),
+        ("train Pendulum-v1 td3", "The agent comes first"),
+        ("train td3 Hopper-v3", "newest version is Hopper-v5"),
         ("train td3 CartPole-v1", "continuous actions"),
         ("train ppo CartPole-v1 --tau 0.1", "'tau' for an on-policy agent"),
         ("train ppo CartPole-v1 --distribution full-gaussian", "does not fit discrete actions"),
@@ -77,6 +80,15 @@ def test_from_a_users_module_to_onnx(tmp_path, capsys):
     assert (result["returns"], result["mean"], result["step"]) == ([10] * 3, 10, 100)
     assert main(["export", run, "policy.onnx"]) == 0
     assert "input observation: float32 [batch, 1]" in capsys.readouterr().out
+
+
+def test_a_file_or_a_folder_of_runs_gets_the_name_that_was_meant(tmp_path, capsys):
+    (tmp_path / "my_robot.py").touch()
+    write_run(tmp_path / "many/seed-0", "td3", 0, {})
+    for command in ("train td3 my_robot", "train td3 my_robot.py", "eval many"):
+        assert main(command.split()) == 2
+    err = capsys.readouterr().err
+    assert err.count("as in my_robot:make_env") == 2 and "such as many/seed-0" in err
 
 
 def test_an_error_in_the_users_environment_keeps_its_traceback():

@@ -26,6 +26,8 @@ _RUN_ARGUMENTS = ("steps", "seed", "seeds", *ENV_ARGUMENTS)  # A settings file m
 
 
 def train(arguments: Namespace) -> None:
+    if arguments.env.lower() in PRESETS and arguments.agent.lower() not in PRESETS:
+        raise UsageError("The agent comes first: trimtab train AGENT ENV")
     settings = read_settings(arguments.config) if arguments.config else {}
     in_file = set(settings)
     flags = parser.given(arguments, *_RUN_ARGUMENTS, *setting_flags.settings())

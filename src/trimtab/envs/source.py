@@ -62,6 +62,13 @@ class Source:
             return gym.make(spec, **{"disable_env_checker": True, **kwargs})
         except gym.error.DependencyNotInstalled as error:
             raise UsageError(f"Cannot make {self.name}: {error}") from error
+        except ImportError as error:
+            if getattr(spec.entry_point, "__module__", None) != "gymnasium.envs":
+                raise
+            # Gymnasium keeps the ids of retired tasks, which older papers name.
+            newest = _newest(spec.id.rpartition("-v")[0])
+            hint = f" Its newest version is {newest}." if newest != spec.id else ""
+            raise UsageError(f"Cannot make {self.name}: {error}{hint}") from error
         except TypeError as error:
             for key in kwargs:
                 if f"unexpected keyword argument {key!r}" in str(error):
@@ -154,15 +161,22 @@ def _by_name(name: str, kwargs: dict[str, Any]) -> Source:
     if env_id not in gym.registry and (env_id.upper().startswith("ALE/") or "Frameskip" in env_id):
         import_extra("ale_py", "atari")
     if env_id not in gym.registry:
-        versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == env_id]
-        if not versions:
+        if (newest := _newest(env_id)) is None:
+            if os.path.isfile(f"{(stem := name.removesuffix('.py'))}.py"):
+                raise UsageError(
+                    f"Name a function in {stem}.py too, as in {stem.replace('/', '.')}:make_env."
+                )
             raise UsageError(
                 f"Unknown environment {name!r}.{suggest(env_id, [*gym.registry, *candidates])} "
                 "Name your own as module:function or module:Id-v0."
             )
-        newest = max(versions, key=lambda spec: spec.version or 0).id
         name, env_id = name.removesuffix(env_id) + newest, newest
     return Source(name, True, kwargs, spec=gym.registry[env_id])
+
+
+def _newest(name: str) -> str | None:
+    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
+    return max(versions, key=lambda spec: spec.version or 0).id if versions else None
 
 
 def _import_user_module(name: str) -> Any:

@@ -81,7 +81,7 @@ class Board:
         parts = [f"{self._ended['finished']}/{self._total} runs", f"{len(self._running)} running"]
         if self._ended["failed"]:
             parts.append(f"{self._ended['failed']} failed")
-        if speed > 0:
+        if speed > 0 and self._speedometer.steady:
             left = sum(max(0, job.steps - self._steps[key]) for key, job in self._jobs.items())
             parts += [f"{speed:,.0f} steps/s", time_left(left, speed)]
         return "  ".join(parts)

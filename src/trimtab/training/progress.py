@@ -48,7 +48,7 @@ class Progress:
         parts = [f"{step:,}/{self._steps:,}", f"{speed:,.0f} steps/s"]
         if self.latest_return is not None:
             parts.append(f"return {as_return(self.latest_return)}")
-        if speed > 0 and not last:
+        if speed > 0 and self._speedometer.steady and not last:
             parts.append(time_left(self._steps - step, speed))
         if self._bar:
             self._bar.update(self._task, completed=step, description="  ".join(parts), refresh=True)
