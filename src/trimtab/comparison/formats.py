@@ -131,9 +131,10 @@ def curves_as_csv(curves: list[Curve]) -> str:
         if curve.status in ("finished", "diverged"):
             names = {name: _inert(getattr(curve, name)) for name in ("agent", "env", "seed")}
             rows += [{**names, "step": int(step), **cells} for step, cells in _by_step(curve)]
-    columns = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
+    more = {name for row in rows for name in row} - set(COLUMNS)
+    columns = [*COLUMNS, *sorted(more, key=lambda name: (name != "wall_time", name))]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
