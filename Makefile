@@ -32,6 +32,7 @@ draw = $(BIN)/trimtab report benchmarks/results/$(1).csv --out runs/figures/$(1)
 figures: $(VENV)/.plots
 	$(call draw,time_to_score,HalfCheetah-v5-returns)
 	$(call draw,breakout,ALE-Breakout-v5-returns)
+	$(call draw,value_bias,Hopper-v5-value_bias)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
