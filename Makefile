@@ -33,6 +33,7 @@ figures: $(VENV)/.plots
 	$(call draw,time_to_score,HalfCheetah-v5-returns)
 	$(call draw,breakout,ALE-Breakout-v5-returns)
 	$(call draw,value_bias,Hopper-v5-value_bias)
+	$(call draw,variance_collapse,HalfCheetah-v5-policy_sigma)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
