@@ -32,6 +32,8 @@ draw = $(BIN)/trimtab report benchmarks/results/$(1).csv --out runs/figures/$(1)
 figures: $(VENV)/.plots
 	$(call draw,time_to_score,HalfCheetah-v5-returns)
 	$(call draw,breakout,ALE-Breakout-v5-returns)
+	$(call draw,td3_half_cheetah,HalfCheetah-v5-returns)
+	$(call draw,half_cheetah,HalfCheetah-v5-returns)
 	$(call draw,value_bias,Hopper-v5-value_bias)
 	$(call draw,variance_collapse,HalfCheetah-v5-policy_sigma)
 
