@@ -18,6 +18,7 @@ from trimtab.types import Array
 
 # Threefry, JAX's default, compiles to loops on a CPU: 5% of an update and half of its compilation.
 _GENERATOR = "philox4x32"
+_FUSION = "xla_cpu_experimental_ynn_fusion_type"
 
 # These two take effect only before JAX first computes. Results never depend on them.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -38,10 +39,11 @@ def use_compilation_cache() -> None:
 def compile_update(function: Callable[..., Any], spaces: Spaces, donate: tuple[int, ...]) -> Any:
     """`jit` for the learner's hot path."""
     options = {}
-    if jax.default_backend() == "cpu" and not spaces.has_images:
+    chosen = _FUSION in os.environ.get("XLA_FLAGS", "")  # The best one depends on the processor.
+    if jax.default_backend() == "cpu" and not spaces.has_images and not chosen:
         # Fuses each product with the bias and activation after it, for about 10% more updates.
         # It also drops the fast reductions, and batch norm over images needs those.
-        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_DOT"
+        options[_FUSION] = "LIBRARY_FUSION_TYPE_DOT"
     return jax.jit(function, donate_argnums=donate, compiler_options=options)
 
 
