@@ -39,6 +39,7 @@ def test_own_wrapper(example):
     assert metrics.keys() == {"torque", "is_success"} and 0 < metrics["torque"] <= 2
 
 
+@pytest.mark.slow
 def test_own_callback(example):
     run = example("own_callback.py")["run"]
     assert run.step < 100_000 and run.evaluations[-1].mean >= 50

@@ -35,9 +35,17 @@ SWITCHES = {
         dict(COOL, updates_per_step=1, chunk_updates=32, actor_hidden=(16, 16)),
     ),
 }
+# The quick suite checks the other switches' updates against NumPy.
+QUICK = {
+    "td3",
+    "learned entropy",
+    "n-step, several environments",
+    "bfloat16",
+    "chunks, normalised rewards",
+}
 
 
-@pytest.mark.parametrize("switch", SWITCHES)
+@pytest.mark.parametrize("switch", slow_among(SWITCHES, *SWITCHES.keys() - QUICK))
 def test_a_switch_finds_the_best_action_and_its_value(switch):
     agent, settings = SWITCHES[switch]
     base = dict(smoothing_sigma=0.05, buffer_size=1_500, random_steps=300, actor_lr=1e-3)
@@ -84,6 +92,7 @@ def test_the_soft_value_at_a_fixed_temperature(agent):
     assert run.value([0]) == pytest.approx((1 + 0.9 * 0.5 * most) / 0.1, abs=0.2)
 
 
+@pytest.mark.slow
 def test_the_encoder_learns_from_frames_alone():
     settings = dict(image_size=8, conv_filters=(4, 4), critic_l2=0, actor_lr=3e-4, action_repeat=1)
     run = train("ddpg-pixels", Light, 1_200, random_steps=300, **FAST | settings)

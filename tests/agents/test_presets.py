@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 import trimtab
-from tests.helpers import table, train
+from tests.helpers import slow_among, table, train
 from trimtab.config.presets import PRESETS
 
+ABLATIONS = [name for name in PRESETS if name.startswith(("td3-no-", "ahe-"))]
 
-@pytest.mark.parametrize("name", PRESETS)
+
+@pytest.mark.parametrize("name", slow_among(PRESETS, *ABLATIONS))
 def test_it_trains_saves_and_acts(name, tmp_path):
     config, policies = trimtab.preset(name), []
     if config.family == "off-policy":

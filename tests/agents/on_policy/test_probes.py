@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import trimtab
 from tests.agents.test_learning import STATES
-from tests.helpers import box, learn
+from tests.helpers import box, learn, slow_among
 from tests.probes import Constant, Light, Match
 
 SWITCHES = {
@@ -21,7 +21,7 @@ SWITCHES = {
 }
 
 
-@pytest.mark.parametrize("switch", SWITCHES)
+@pytest.mark.parametrize("switch", slow_among(SWITCHES, "paac, σ from the state"))
 def test_a_step_finds_the_best_action_and_its_value(switch):
     agent, settings = SWITCHES[switch]
     run = learn(agent, Match, 16_000, initial_sigma=0.3, **settings)
