@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint benchmark time-to-score figures
+KERNELS := $(wildcard kernels/*)
+CPP := $(filter %.cc %.h,$(KERNELS)) tests/kernels/stress.cc
+
+.PHONY: demo test test-slow test-kernels gpu-check lint benchmark time-to-score figures
 
 demo: $(VENV)/.core
 	$(BIN)/trimtab train sprint HalfCheetah-v5 --steps 200k --out runs/demo --overwrite
@@ -13,7 +16,14 @@ test: $(VENV)/.test
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -q -s -m slow
 
+test-kernels: $(VENV)/.test
+	$(BIN)/pytest -q -n 2 --dist worksteal -m kernels
+
+gpu-check: $(VENV)/.core
+	$(BIN)/python -m benchmarks.gpu_check
+
 lint: $(VENV)/.lint
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -40,10 +50,10 @@ figures: $(VENV)/.plots
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.core: pyproject.toml | $(BIN)/python
+$(VENV)/.core: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(addprefix $(VENV)/.,test lint benchmark plots): $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(addprefix $(VENV)/.,test lint benchmark plots): $(VENV)/.%: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -1,0 +1,16 @@
+// Compiled once for each instruction set, with TRIMTAB_SET as its name.
+#include "product.h"
+
+#define TRIMTAB_QUOTED(name) #name
+#define TRIMTAB_TEXT(name) TRIMTAB_QUOTED(name)
+
+namespace trimtab {
+
+extern const Arithmetic TRIMTAB_SET;
+const Arithmetic TRIMTAB_SET = {
+    TRIMTAB_TEXT(TRIMTAB_SET), density, skipping_cost, multiply,
+    multiply_column,           finish,  sum_rows,      normalize,
+    normalize_backward,        adam,    average,
+};
+
+}  // namespace trimtab

@@ -1,0 +1,208 @@
+#include "threads.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#if defined(__linux__)
+#include <pthread.h>
+#endif
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace trimtab {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A smaller share takes less time than handing it over.
+constexpr Index kLeastWork = 100000;
+// Waking a thread takes tens of microseconds, and XLA's own work between two calls of one update
+// takes little longer. So a waiting thread polls for kBusy, then polls while it offers its core to
+// any other thread, and after kAwake it sleeps.
+constexpr auto kBusy = 10us, kAwake = 300us;
+
+std::atomic<int> thread_limit = 1;
+thread_local bool in_share = false;
+
+#if defined(__x86_64__)
+using Mode = unsigned;
+constexpr Mode kFlush = 0x8040;
+Mode float_mode() { return _mm_getcsr(); }
+void set_float_mode(Mode mode) { _mm_setcsr(mode); }
+void pause() { _mm_pause(); }
+#else
+using Mode = std::uint64_t;
+constexpr Mode kFlush = 1 << 24;
+Mode float_mode() {
+  Mode mode;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(Mode mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+void pause() { asm volatile("yield"); }
+#endif
+
+struct Job {
+  void (*run)(const void*, Index);
+  const void* body;
+  Index share;
+
+  std::exception_ptr operator()(bool shared) const {
+    const Mode mode = float_mode();
+    const bool was_in_share = std::exchange(in_share, in_share || shared);
+    if ((mode & kFlush) != kFlush) set_float_mode(mode | kFlush);
+    std::exception_ptr error;
+    try {
+      run(body, share);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    if ((mode & kFlush) != kFlush) set_float_mode(mode);
+    in_share = was_in_share;
+    return error;
+  }
+};
+
+class alignas(64) Helper {
+ public:
+  Helper() {
+    std::thread thread(&Helper::serve, this);
+#if defined(__linux__)
+    pthread_setname_np(thread.native_handle(), "trimtab-kernels");
+#endif
+    thread.detach();
+  }
+
+  void offer(const Job& job) {
+    job_ = job;
+    announce(kOffered);
+  }
+
+  // The caller does the job itself if the helper has not begun, as when it has no core.
+  std::exception_ptr collect() {
+    if (take(kIdle)) return job_(true);
+    await(kIdle);
+    return std::exchange(error_, nullptr);
+  }
+
+ private:
+  enum State { kIdle, kOffered, kWorking };
+
+  void serve() {
+    for (;;) {
+      await(kOffered);
+      if (!take(kWorking)) continue;
+      error_ = job_(true);
+      announce(kIdle);
+    }
+  }
+
+  bool take(State next) {
+    State offered = kOffered;
+    return state_ == kOffered && state_.compare_exchange_strong(offered, next);
+  }
+
+  void announce(State state) {
+    state_ = state;
+    if (sleepers_ > 0) {
+      mutex_.lock();
+      ++changes_;
+      mutex_.unlock();
+      changed_.notify_all();
+    }
+  }
+
+  void await(State wanted) {
+    auto start = std::chrono::steady_clock::now();
+    while (state_ != wanted) {
+      const auto waited = std::chrono::steady_clock::now() - start;
+      if (waited < kBusy) {
+        pause();
+      } else if (waited < kAwake) {
+        std::this_thread::yield();
+      } else {
+        // A helper that wakes too late for one offer stays up for the next.
+        std::unique_lock lock(mutex_);
+        const unsigned seen = changes_;
+        ++sleepers_;
+        changed_.wait(lock, [&] { return state_ == wanted || changes_ != seen; });
+        --sleepers_;
+        start = std::chrono::steady_clock::now();
+      }
+    }
+  }
+
+  std::atomic<State> state_ = kIdle;
+  std::atomic<int> sleepers_ = 0;
+  Job job_ = {};
+  std::exception_ptr error_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  unsigned changes_ = 0;
+};
+
+struct Pool {
+  std::mutex in_use;
+  std::vector<std::unique_ptr<Helper>> helpers;
+};
+
+Pool& pool() {
+  static Pool& only = *new Pool;  // Never destroyed: its threads sleep until the process ends.
+  return only;
+}
+
+}  // namespace
+
+void set_threads(int threads) { thread_limit = std::max(threads, 1); }
+
+Index shares_for(Index work) {
+  return in_share ? 1 : std::clamp<Index>(work / kLeastWork, 1, thread_limit);
+}
+
+Range share_of(Index size, Index unit, Index share, Index shares) {
+  const Index units = (size + unit - 1) / unit;
+  const Index start = std::min(size, units * share / shares * unit);
+  return {start, std::min(size, units * (share + 1) / shares * unit) - start};
+}
+
+void run_shares(Index shares, void (*run)(const void*, Index), const void* body) {
+  std::exception_ptr error;
+  const auto note = [&](std::exception_ptr raised) {
+    if (raised) error = raised;
+  };
+  std::unique_lock lock(pool().in_use, std::defer_lock);
+  if (shares > 1 && !in_share && lock.try_lock()) {
+    auto& helpers = pool().helpers;
+    const auto wanted = static_cast<std::size_t>(shares - 1);
+    while (helpers.size() < wanted) helpers.push_back(std::make_unique<Helper>());
+    for (std::size_t i = 0; i < wanted; ++i) helpers[i]->offer({run, body, Index(i + 1)});
+    note(Job{run, body, 0}(true));
+    for (std::size_t i = 0; i < wanted; ++i) note(helpers[i]->collect());
+  } else {  // The work is small, or another call has the helpers.
+    for (Index share = 0; share < shares; ++share) note(Job{run, body, share}(shares > 1));
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+void* scratch(Use use, Index bytes) {
+  struct alignas(64) Line {
+    unsigned char bytes[64];
+  };
+  thread_local std::vector<Line> memory[static_cast<int>(Use::kCount)];
+  std::vector<Line>& lines = memory[static_cast<int>(use)];
+  const std::size_t needed = static_cast<std::size_t>(bytes + 63) / 64;
+  if (lines.size() < needed) lines = std::vector<Line>(needed);
+  return lines.data();
+}
+
+}  // namespace trimtab
