@@ -1,9 +1,7 @@
 import itertools
-from types import SimpleNamespace
 
 import jax
 import numpy as np
-import pytest
 from scipy import stats
 
 from trimtab import backend
@@ -22,19 +20,3 @@ def test_keys_of_neighbouring_seeds_streams_counters_and_children_are_unrelated(
     # Independent streams give correlations that are normal, with a spread of 1/√n.
     assert np.abs(correlations).max() < 0.045
     assert stats.kstest(100 * correlations, "norm").pvalue > 0.001
-
-
-@pytest.mark.parametrize(
-    ("flags", "overridden"),
-    [
-        ("", True),
-        ("--xla_cpu_prefer_vector_width=512", True),
-        ("--xla_cpu_prefer_vector_width=512 --xla_cpu_experimental_ynn_fusion_type=", False),
-    ],
-)
-def test_a_fusion_chosen_in_xla_flags_is_not_overridden(monkeypatch, flags, overridden):
-    jax.devices()  # XLA reads its flags once, and must not see these.
-    monkeypatch.setenv("XLA_FLAGS", flags)
-    monkeypatch.setattr(jax, "jit", lambda _, **arguments: arguments["compiler_options"])
-    options = backend.compile_update(np.matmul, SimpleNamespace(has_images=False), donate=())
-    assert ("xla_cpu_experimental_ynn_fusion_type" in options) == overridden

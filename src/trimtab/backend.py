@@ -1,6 +1,7 @@
 """Every choice that is about JAX's backends, not about learning."""
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -13,12 +14,16 @@ import psutil
 
 from trimtab.errors import UsageError
 from trimtab.seeding import Stream
-from trimtab.spaces import Spaces
 from trimtab.types import Array
 
 # Threefry, JAX's default, compiles to loops on a CPU: 5% of an update and half of its compilation.
 _GENERATOR = "philox4x32"
-_FUSION = "xla_cpu_experimental_ynn_fusion_type"
+# Between two native calls XLA has only microseconds of work. These keep it from waking its own
+# threads for that, which would take the cores from under the kernels' threads.
+_SERIAL = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 
 # These two take effect only before JAX first computes. Results never depend on them.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -26,6 +31,11 @@ if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
     # A call then runs on the calling thread. That saves a hand-over per step, and lets the actor
     # run during a chunk of updates where it would queue behind them.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+# Policies act on the CPU, which JAX_PLATFORMS=cuda would hide. The first one named still trains.
+if (_named := jax.config.values["jax_platforms"]) and "cpu" not in _named.split(","):
+    jax.config.update("jax_platforms", f"{_named},cpu")
 
 
 def use_compilation_cache() -> None:
@@ -36,15 +46,9 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def compile_update(function: Callable[..., Any], spaces: Spaces, donate: tuple[int, ...]) -> Any:
-    """`jit` for the learner's hot path."""
-    options = {}
-    chosen = _FUSION in os.environ.get("XLA_FLAGS", "")  # The best one depends on the processor.
-    if jax.default_backend() == "cpu" and not spaces.has_images and not chosen:
-        # Fuses each product with the bias and activation after it, for about 10% more updates.
-        # It also drops the fast reductions, and batch norm over images needs those.
-        options[_FUSION] = "LIBRARY_FUSION_TYPE_DOT"
-    return jax.jit(function, donate_argnums=donate, compiler_options=options)
+def compile_update(function: Callable[..., Any], serial: bool, donate: tuple[int, ...]) -> Any:
+    """`jit` for the learner's hot path. `serial` leaves the cores to the native kernels."""
+    return jax.jit(function, donate_argnums=donate, compiler_options=_SERIAL if serial else {})
 
 
 @functools.cache
@@ -105,6 +109,11 @@ def subkey(key: Array, index: int) -> Array:
 
 def split(key: Array, number: int) -> list[Array]:
     return [subkey(key, index) for index in range(number)]
+
+
+def normal(key: Array, shape: tuple[int, ...]) -> Array:
+    """The same numbers as `jax.random.normal`. On a CPU, XLA vectorises them only if flat."""
+    return jax.random.normal(key, (math.prod(shape),), jnp.float32).reshape(shape)
 
 
 def matmul(x: Array, w: Array, precision: str) -> Array:

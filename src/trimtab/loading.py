@@ -33,6 +33,8 @@ def load(
         )
     try:
         config = recorded_config(metadata)
+        if config.kernels == "native":  # A policy must also load where they are missing.
+            config = config.replace(kernels="auto")
         factory = network if metadata["custom_network"] else None
         env = {key: metadata["env"][key] for key in ("name", "kwargs", "importable")}
         env |= {"atari": True} if metadata["env"].get("atari") else {}

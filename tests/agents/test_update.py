@@ -98,7 +98,7 @@ def check_gradient(loss, nets, adam, l2=0.0):
 )
 def test_one_update_equals_numpy(agent, settings, monkeypatch):
     noise = np.random.default_rng(3).normal(0, 1.5, (SIZE, 2)).astype(np.float32)
-    monkeypatch.setattr(jax.random, "normal", lambda *_: noise)
+    monkeypatch.setattr(backend, "normal", lambda *_: noise)
     model, state = start(agent, scramble=True, **{"actor_hidden": None, **settings})
     config = model.config
     state = state._replace(updates=np.int32(config.delay - 1))

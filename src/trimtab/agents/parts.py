@@ -1,5 +1,6 @@
 """What the models of both families are made of."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -34,13 +35,14 @@ class Networks:
         factory: NetworkFactory | None,
     ):
         self.architectures, self.factory, self._spaces = architectures, factory, spaces
-        self._networks = {role: self._network(role) for role in architectures}
+        # Whether the native kernels are in use. A user's network is always XLA's.
+        self.native = factory is None and architectures["actor"].native
+        roles = architectures if factory is not None else ()
+        self._custom = {role: self._custom_network(role) for role in roles}
 
-    def _network(self, role: Role) -> Network:
-        factory, architecture = self.factory, self.architectures[role]
-        if factory is None:
-            return architecture.network()
-        network = factory(role, architecture.outputs) if callable(factory) else None
+    def _custom_network(self, role: Role) -> Network:
+        factory = self.factory
+        network = factory(role, self.architectures[role].outputs) if callable(factory) else None
         if not isinstance(network, Network):
             raise UsageError(
                 "network must be a function (role, outputs) that returns a trimtab.Network."
@@ -52,7 +54,7 @@ class Networks:
         inputs = self.inputs({}, jax.tree.map(jnp.asarray, spaces.zeros(1)))
         if role == "critic":
             inputs = inputs._replace(action=jnp.zeros((1, spaces.action.size), jnp.float32))
-        return Net(*self._networks[role].init(key, inputs))
+        return Net(*self._custom.get(role, self.architectures[role]).init(key, inputs))
 
     def inputs(self, normalizer: Normalizer, observations: Observations) -> Inputs:
         flat = features.flat_parts(self._spaces, observations)
@@ -63,12 +65,22 @@ class Networks:
     def apply(
         self, role: Role, net: Net, inputs: Inputs, training: bool = False
     ) -> tuple[Array, Any]:
-        outputs, state = self._networks[role].apply(net.params, net.state, inputs, training)
-        if outputs.shape != (expected := (len(inputs.vector), self.architectures[role].outputs)):
-            raise UsageError(
-                f"The {role} network returns shape {outputs.shape}; it must be {expected}."
-            )
-        return outputs, state
+        return self.apply_each(role, [net], inputs, training)[0]
+
+    def apply_each(
+        self, role: Role, nets: Sequence[Net], inputs: Inputs, training: bool = False
+    ) -> list[tuple[Array, Any]]:
+        """Each network's outputs and next state. The native kernels give them a thread each."""
+        if not self._custom:
+            return self.architectures[role].apply_each(nets, inputs, training)
+        results = [self._custom[role].apply(*net, inputs, training) for net in nets]
+        expected = (len(inputs.vector), self.architectures[role].outputs)
+        for outputs, _ in results:
+            if outputs.shape != expected:
+                raise UsageError(
+                    f"The {role} network returns shape {outputs.shape}; it must be {expected}."
+                )
+        return results
 
 
 def init_normalizer(config: Config, spaces: Spaces) -> Normalizer:

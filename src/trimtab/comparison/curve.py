@@ -8,7 +8,7 @@ import numpy as np
 # Settings that change neither what is learned nor how it is scored.
 NEUTRAL = frozenset(
     {"checkpoint_every", "diagnostics_every", "eval_every", "eval_num_envs", "log_every"}
-    | {"num_workers", "replayable", "value_bias", "value_bias_samples", "worker_timeout"}
+    | {"kernels", "num_workers", "replayable", "value_bias", "value_bias_samples", "worker_timeout"}
 )
 
 

@@ -53,6 +53,9 @@ class Config:
     precision: Literal["float32", "bfloat16"] = setting(
         "float32", "Inputs of the update's matrix products. Weights and acting stay float32."
     )
+    kernels: Literal["auto", "native", "xla"] = setting(
+        "auto", "What computes the dense layers; auto: the native kernels wherever they can run."
+    )
 
     num_envs: int = setting(Default(1), "Environments stepped side by side.", least=1, most=2**16)
     num_workers: int = setting(

@@ -25,14 +25,18 @@ def _log_density(noise: Array, log_sigma: Array) -> Array:
 
 def _log_slope(raw: Array) -> Array:
     """log(1 − tanh²), in a form that stays finite where the tanh rounds to ±1."""
-    return 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))
+    # Without softplus, whose log1p XLA does not vectorise on a CPU.
+    return 2 * (math.log(2) - jnp.abs(raw) - jnp.log(1 + jnp.exp(-2 * jnp.abs(raw))))
 
 
 def squashed_gaussian(mean: Array, log_sigma: Array, noise: Array) -> tuple[Array, Array]:
     """The action tanh(mean + σ·noise) [B, A] and its log-density [B]."""
     assert mean.shape == log_sigma.shape == noise.shape
+    shape = mean.shape
+    mean, log_sigma, noise = mean.ravel(), log_sigma.ravel(), noise.ravel()  # For XLA to vectorise.
     raw = mean + jnp.exp(log_sigma) * noise
-    return jnp.tanh(raw), (_log_density(noise, log_sigma) - _log_slope(raw)).sum(axis=1)
+    log_densities = _log_density(noise, log_sigma) - _log_slope(raw)
+    return jnp.tanh(raw).reshape(shape), log_densities.reshape(shape).sum(axis=1)
 
 
 class Gaussian(NamedTuple):

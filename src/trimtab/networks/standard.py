@@ -1,19 +1,18 @@
 """The built-in network: convolutions for each image, then dense layers over everything."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import jax.numpy as jnp
-
 from trimtab import backend
 from trimtab.config.common import Config
-from trimtab.networks.interface import Inputs, Network
+from trimtab.kernels.calls import is_native
+from trimtab.networks.interface import Inputs
 from trimtab.networks.layers import Activation, Arrays, BatchNorm, Conv, Dense, Layer, LayerNorm
+from trimtab.networks.stacks import Member, Stage, through
 from trimtab.types import Array
 
-Stage = dict[str, Layer]  # Layers in order, by the names that their arrays have in files.
 Variables = dict[str, Arrays]
 
 
@@ -26,27 +25,24 @@ class Architecture:
     trunk: Stage
     head: Stage
     outputs: int
+    native: bool = False
 
-    def network(self) -> Network:
-        return Network(self._init, self._apply)
+    def forward(self, inputs: Inputs, members: Sequence[Member]) -> list[Array]:
+        """Each member's outputs."""
 
-    def forward(self, inputs: Inputs, call: Callable[[str, Layer, Array], Array]) -> Array:
-        """The outputs, where `call(name, layer, x)` applies one layer."""
+        def run(stage: Stage, *parts: list[Array]) -> list[Array]:
+            return through(stage, members, [list(own) for own in zip(*parts, strict=True)])
 
-        def through(stage: Stage, x: Array, prefix: str = "") -> Array:
-            for name, layer in stage.items():
-                x = call(prefix + name, layer, x)
-            return x
-
-        features = [through(self.entry, inputs.vector)] if inputs.vector.shape[1] else []
+        copies = len(members)
+        features = [run(self.entry, [inputs.vector] * copies)] if inputs.vector.shape[1] else []
         for name, image in sorted(inputs.images.items()):
-            features.append(through(self.encoder, image, f"{name}/").reshape(len(image), -1))
-        x = through(self.trunk, jnp.concatenate(features, axis=1))
-        if inputs.action is not None:
-            x = jnp.concatenate([x, inputs.action], axis=1)
-        return through(self.head, x)
+            encoder = {f"{name}/{key}": layer for key, layer in self.encoder.items()}
+            features.append([x.reshape(len(x), -1) for x in run(encoder, [image] * copies)])
+        if inputs.action is None:
+            return run(self.trunk | self.head, *features)
+        return run(self.head, run(self.trunk, *features), [inputs.action] * copies)
 
-    def _init(self, key: Array, inputs: Inputs) -> tuple[Variables, Variables]:
+    def init(self, key: Array, inputs: Inputs) -> tuple[Variables, Variables]:
         params: Variables = {}
         state: Variables = {}
         counter = itertools.count()
@@ -55,19 +51,24 @@ class Architecture:
             params[name], state[name] = layer.init(backend.subkey(key, next(counter)), x.shape[-1])
             return layer.apply(params[name], state[name], x, False)[0]
 
-        self.forward(inputs, call)
+        self.forward(inputs, [Member(call)])
         return params, state
 
-    def _apply(
-        self, params: Variables, state: Variables, inputs: Inputs, training: bool
-    ) -> tuple[Array, Variables]:
-        state = dict(state)
+    def apply_each(
+        self, nets: Sequence[tuple[Variables, Variables]], inputs: Inputs, training: bool
+    ) -> list[tuple[Array, Variables]]:
+        """For each network's params and state, its outputs and its next state."""
+        states = [dict(state) for _, state in nets]
 
-        def call(name: str, layer: Layer, x: Array) -> Array:
-            x, state[name] = layer.apply(params[name], state[name], x, training)
-            return x
+        def member(params: Variables, state: Variables) -> Member:
+            def call(name: str, layer: Layer, x: Array) -> Array:
+                x, state[name] = layer.apply(params[name], state[name], x, training)
+                return x
 
-        return self.forward(inputs, call), state
+            return Member(call, params if self.native else None)
+
+        members = [member(params, state) for (params, _), state in zip(nets, states, strict=True)]
+        return list(zip(self.forward(inputs, members), states, strict=True))
 
 
 def architecture(
@@ -103,6 +104,5 @@ def architecture(
             stage[f"dense{i}_layer_norm"] = LayerNorm()
         stage[f"dense{i}_{activation}"] = Activation(activation)
     head["output"] = Dense(outputs, precision, last_layer_init)
-    return Architecture(
-        encoder, {"input_batch_norm": BatchNorm()} if batch_norm else {}, trunk, head, outputs
-    )
+    entry: Stage = {"input_batch_norm": BatchNorm()} if batch_norm else {}
+    return Architecture(encoder, entry, trunk, head, outputs, is_native(config.kernels))

@@ -10,6 +10,7 @@ from typing import Any
 from trimtab.config.fields import parse
 from trimtab.envs.source import resolve
 from trimtab.errors import UsageError
+from trimtab.kernels import library
 from trimtab.runs.folder import RunFolder
 from trimtab.studies import design
 from trimtab.studies.board import Board
@@ -156,6 +157,9 @@ def conduct(
                 f"{len(todo)} of {len(planned)} run(s) to do, in {min(slots, len(units))} "
                 f"process(es) at once on {'GPUs' if runner.on_gpu else 'CPUs'}"
             )
+            here = ray is None and not runner.on_gpu
+            if here and (notice := library.slow_path_notice(todo[0].config.kernels)):
+                board.note(notice)
             by_folder = {job.folder: job for job in todo}
 
             def take(message: Message) -> None:

@@ -77,6 +77,7 @@ def _difference(job: Job, record: dict[str, Any]) -> str | None:
     kwargs = (job.options.get("eval_env_kwargs") or {}) if own else None
     pairs["eval_env_kwargs"] = (evaluation["kwargs"], kwargs)
     settings = job.config.to_dict()
+    del settings["kernels"]  # A run may go on with other ones.
     if (annealed := settings.pop("anneal_steps", None)) is not None:
         settings["anneal_steps"] = max(annealed, record["steps"])  # An extension stretches it.
     for setting, value in settings.items():

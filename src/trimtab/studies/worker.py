@@ -100,7 +100,7 @@ def _train_or_resume(job: Job, folder: RunFolder, is_copy: bool) -> None:
     else:
         options.pop("init_from", None)
         steps = max(job.steps, min(record["checkpoint_step"] or 0, record["steps"]))
-        api.resume(folder.path, steps, env=job.env, **options)
+        api.resume(folder.path, steps, env=job.env, kernels=job.config.kernels, **options)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.config.presets import preset, recorded_config
 from trimtab.envs.source import resolve, resolve_recorded
 from trimtab.errors import UsageError
+from trimtab.kernels import library
 from trimtab.loading import load
 from trimtab.networks.interface import NetworkFactory
 from trimtab.runs.checkpoint import Checkpoints, Saved
@@ -115,17 +116,20 @@ def resume(
     network: NetworkFactory | None = None,
     callback: Callable[[Event], object] | None = None,
     progress: bool = True,
+    kernels: str | None = None,
 ) -> Run:
     """Continue a run from its last checkpoint. `steps`, a new total, extends it.
 
     The recorded environments are imported, unless `env` and `eval_env` replace them. A run with a
-    custom `network` needs that function again. The other arguments are those of `train`.
+    custom `network` needs that function again. `kernels` replaces the recorded setting. The other
+    arguments are those of `train`.
     """
     folder = RunFolder(path)
     folder.check_run()
     with folder.locked(), contextlib.ExitStack() as stack:
         record = folder.read_record()
         config = _recorded_config(folder, record, network)
+        config = config if kernels is None else config.replace(kernels=kernels)
         steps = record["steps"] if steps is None else parse("steps", steps, least=1)
         checkpoints = Checkpoints(folder.checkpoint)
         saved = _last_checkpoint(folder, record, config, checkpoints)
@@ -207,5 +211,8 @@ def _announce(plan: Plan, loop: Loop) -> None:
     step, spaces = loop.collector.step, loop.acting.spaces
     start = f", from step {step:,}" if step else ""
     what = f"{plan.config.name} on {plan.source.name}, seed {plan.seed}"
-    loop.progress.note(f"{what}, on {plan.device}{start}")
+    kernels = f" with native {library.instruction_sets()[0]} kernels" if plan.native else ""
+    loop.progress.note(f"{what}, on {plan.device}{kernels}{start}")
+    if plan.device == "cpu" and (notice := library.slow_path_notice(plan.config.kernels)):
+        loop.progress.note(notice)
     loop.progress.note(f"Observations: {spaces.describe()}")

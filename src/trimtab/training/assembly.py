@@ -22,6 +22,7 @@ from trimtab.envs.source import Source
 from trimtab.envs.vector import is_vector
 from trimtab.errors import UsageError
 from trimtab.evaluation import check_fit
+from trimtab.kernels.calls import is_native
 from trimtab.networks.interface import NetworkFactory
 from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Checkpoints, Saved
@@ -85,6 +86,11 @@ class Plan:
     @property
     def device(self) -> str:
         return self.link.device if self.link else backend.device_name()
+
+    @property
+    def native(self) -> bool:
+        """Whether the native kernels run under the learner."""
+        return self.device == "cpu" and self.network is None and is_native(self.config.kernels)
 
 
 def assemble(

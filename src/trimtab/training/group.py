@@ -40,16 +40,16 @@ class Group:
     ) -> None:
         if self._joined is None:
             self._joined, self._replays = (config, spaces), kind is ReplayProgram
-            program = kind(config, spaces).__call__
+            program = kind(config, spaces)
 
             def replay_call(states: Any, buffers: Any, counts: Any, *inputs: Any) -> Any:
                 axes = (0, 0, None, *[0] * len(inputs))
                 return jax.vmap(program, axes)(states, buffers, counts, *inputs)
 
             if self._replays:
-                self._call = backend.compile_update(replay_call, spaces, donate=(0, 1))
+                self._call = backend.compile_update(replay_call, program.serial, donate=(0, 1))
             else:
-                self._call = backend.compile_update(jax.vmap(program), spaces, donate=())
+                self._call = backend.compile_update(jax.vmap(program), program.serial, donate=())
         elif (config, spaces.to_dict()) != (self._joined[0], self._joined[1].to_dict()):
             raise UsageError("These seeds differ in their settings or spaces. Set vmap to 1.")
 

@@ -29,6 +29,7 @@ class ReplayProgram:
     ):
         self.config, self.spaces = config, spaces
         self.agent = Agent(off_policy.Model(config, spaces, network))
+        self.serial = self.agent.model.networks.native and not spaces.has_images
         self.template, _ = jax.eval_shape(self.agent.init, np.uint32(0))
 
     def __call__(
@@ -61,6 +62,7 @@ class RolloutProgram:
     ):
         self.config, self.spaces = config, spaces
         self.model = on_policy.Model(config, spaces, network)
+        self.serial = self.model.networks.native and not spaces.has_images
         self.template = jax.eval_shape(functools.partial(learner.init, self.model), np.uint32(0))
 
     def __call__(self, packed: Packed, rollout: Rollout, pace: Array) -> Packed:

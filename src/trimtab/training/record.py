@@ -7,6 +7,7 @@ from typing import Any
 import trimtab
 from trimtab.agents.policy import Acting
 from trimtab.cores import available_cores
+from trimtab.kernels import library
 from trimtab.training.assembly import Plan
 
 _LIBRARIES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "mujoco")
@@ -44,6 +45,8 @@ def _machine(plan: Plan) -> dict[str, Any]:
     versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
         "device": plan.device,
+        "kernels": "native" if plan.native else "xla",
+        "instruction_set": library.instruction_sets()[0] if plan.native else None,
         "cores": available_cores(),
         "seed_group": list(plan.link.seeds) if plan.link else None,
         "versions": versions,

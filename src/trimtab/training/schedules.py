@@ -1,5 +1,6 @@
 """When an off-policy agent collects and when it learns: step by step, or chunk by chunk."""
 
+import contextlib
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from trimtab import backend
 from trimtab.agents.off_policy.agent import Agent, AgentState, Explorer
+from trimtab.kernels import library
 from trimtab.training.collector import Collector
 from trimtab.training.programs import Published
 from trimtab.training.seats import Seat
@@ -103,10 +105,12 @@ class Chunked:
         agent, collector, before = self._agent, self._collector, self._collector.step
         rows: list[Transitions] = []
         length = agent.config._chunk_length
-        while len(rows) < length and collector.step < last_step:
-            seen = _seen(agent, self._explorer, collector)
-            self._explorer, actions = self._act(self._actor, *seen)
-            rows.append(collector.advance(np.array(actions)))
+        native, collecting = agent.model.networks.native, max(1, agent.config.num_workers)
+        with library.sparing(collecting) if native else contextlib.nullcontext():
+            while len(rows) < length and collector.step < last_step:
+                seen = _seen(agent, self._explorer, collector)
+                self._explorer, actions = self._act(self._actor, *seen)
+                rows.append(collector.advance(np.array(actions)))
         # A short last chunk is padded, so that it needs no program of its own.
         nothing = np.zeros(collector.size, bool)
         rows += [rows[0]._replace(valid=nothing, ended=nothing)] * (length - len(rows))

@@ -37,7 +37,7 @@ class Seat(Protocol):
 class OwnSeat:
     def __init__(self, program: ReplayProgram, memory: Memory):
         self.program, self.memory, self._held = program, memory, Held(program.template)
-        self._call = backend.compile_update(program.__call__, program.spaces, donate=(0, 1))
+        self._call = backend.compile_update(program.__call__, program.serial, donate=(0, 1))
 
     def put(self, state: AgentState) -> None:
         self._held.put(state)
@@ -93,7 +93,7 @@ def replay_seat(program: ReplayProgram, memory: Memory, link: Link | None) -> Se
 def rollout_update(program: RolloutProgram, link: Link | None) -> Callable[..., Packed]:
     """An on-policy learner acts with its state at every step, so a group only borrows it."""
     if link is None:
-        return backend.compile_update(program.__call__, program.spaces, donate=(0,))
+        return backend.compile_update(program.__call__, program.serial, donate=(0,))
     link.send(("join", RolloutProgram, program.config, program.spaces))
 
     def update(*inputs: Any) -> Packed:

@@ -37,7 +37,7 @@ def measure(model: Model, state: State, buffer: replay.Replay) -> dict[str, Arra
     actions = model.mode(weights.actors[0], inputs)
     noise = jax.random.normal(noise_key, (NOISE_PAIRS, *actions.shape), jnp.float32)
     gap = smoothing_gap(
-        lambda actions: model.q(weights.critics[0], inputs, actions),
+        lambda actions: model.q(weights.critics[:1], inputs, actions),
         actions,
         model.config.smoothing_sigma,
         noise,
@@ -54,7 +54,7 @@ def first_critic(
 ) -> Array:
     """Q₁(s, a) [B] in the environment's reward units."""
     inputs = model.inputs(weights.normalizer, observations)
-    return model.q(weights.critics[0], inputs, actions) / model.reward_factor(weights)
+    return model.q(weights.critics[:1], inputs, actions) / model.reward_factor(weights)
 
 
 def valued_policy(

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import optax
 
 from trimtab import backend, losses
-from trimtab.agents.off_policy.model import Model, Weights, lowest
+from trimtab.agents.off_policy.model import Model, Weights
 from trimtab.agents.parts import Net
 from trimtab.distributions.noise import smooth
-from trimtab.networks.interface import Inputs, Role
+from trimtab.kernels import steps
+from trimtab.networks.interface import Inputs
 from trimtab.replay import Batch
 from trimtab.seeding import Stream
 from trimtab.types import Array, Metrics
@@ -103,10 +104,9 @@ def _soft_q(
     policy_key, smoothing_key = backend.split(key, 2)
     actions, log_prob = model.sample(actor, inputs, policy_key)
     if config.target_smoothing:
-        noise = jax.random.normal(smoothing_key, actions.shape, jnp.float32)
+        noise = backend.normal(smoothing_key, actions.shape)
         actions = smooth(actions, noise, config.smoothing_sigma, config.smoothing_clip)
-    # A Python loop: on a CPU, separate critics run faster than one `vmap` over them.
-    q = lowest([model.q(critic, inputs, actions) for critic in critics])
+    q = model.q(critics, inputs, actions)
     return losses.soft_value(q, log_prob, model.alpha(weights)) if model.soft else q
 
 
@@ -116,17 +116,15 @@ def _update_critics(model: Model, state: State, inputs: Inputs, targets: list[Ar
     nets = weights.critics + weights.values
 
     def loss(params: tuple[Any, ...]) -> tuple[Array, Any]:
-        errors, means, states = [], [], []
-        for i, (net, target) in enumerate(zip(nets, targets, strict=True)):
-            role: Role = "critic" if i < config.critics else "value"
-            given = inputs if role == "critic" else inputs._replace(action=None)
-            values, net_state = model.apply(role, Net(params[i], net.state), given, training=True)
-            errors.append(losses.critic_loss(values[:, 0], target))
-            means.append(values.mean())
-            states.append(net_state)
+        moved = [Net(one, net.state) for one, net in zip(params, nets, strict=True)]
+        results = model.networks.apply_each("critic", moved[: config.critics], inputs, True)
+        for value in moved[config.critics :]:
+            results.append(model.apply("value", value, inputs._replace(action=None), True))
+        values, states = zip(*results, strict=True)
+        errors = [losses.critic_loss(q[:, 0], y) for q, y in zip(values, targets, strict=True)]
         metrics = {
             "critic_loss": sum(errors) / len(errors),
-            "q": means[0] / model.reward_factor(weights),
+            "q": values[0].mean() / model.reward_factor(weights),
         }
         return sum(errors), (states, metrics)
 
@@ -136,7 +134,7 @@ def _update_critics(model: Model, state: State, inputs: Inputs, targets: list[Ar
         gradients = jax.tree.map(
             lambda g, p: g + config.critic_l2 * p if p.ndim > 1 else g, gradients, params
         )
-    params, adam = _descend(params, gradients, state.critic_adam, config.critic_lr)
+    params, adam = _descend(model, params, gradients, state.critic_adam, config.critic_lr)
     nets = tuple(map(Net, params, states))
     return state._replace(
         weights=weights._replace(critics=nets[: config.critics], values=nets[config.critics :]),
@@ -158,7 +156,7 @@ def _update_actors(model: Model, state: State, inputs: Inputs, key: Array) -> St
             )
             actions, log_prob = model.draw(outputs, key)
             critics = weights.critics if config.actor_ascends == "min" else [weights.critics[i]]
-            q = lowest([model.q(critic, inputs, actions) for critic in critics])
+            q = model.q(critics, inputs, actions)
             value = q if config.entropy == "none" else losses.soft_value(q, log_prob, alpha)
             terms.append(losses.actor_loss(value))
             log_probs.append(log_prob)
@@ -167,12 +165,12 @@ def _update_actors(model: Model, state: State, inputs: Inputs, key: Array) -> St
 
     params = _params(weights.actors)
     (total, (states, log_prob)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
-    params, actor_adam = _descend(params, gradients, state.actor_adam, config.actor_lr)
+    params, actor_adam = _descend(model, params, gradients, state.actor_adam, config.actor_lr)
     log_alpha, alpha_adam = weights.log_alpha, state.alpha_adam
     if config.entropy == "learned":
         target = config.target_entropy * model.spaces.action.size
         gradient = jax.grad(losses.temperature_loss)(log_alpha, log_prob, target)
-        log_alpha, alpha_adam = _descend(log_alpha, gradient, alpha_adam, config.alpha_lr)
+        log_alpha, alpha_adam = _descend(model, log_alpha, gradient, alpha_adam, config.alpha_lr)
     metrics = {"actor_loss": total / len(params), "entropy": -log_prob.mean(), "alpha": alpha}
     return state._replace(
         weights=weights._replace(actors=tuple(map(Net, params, states)), log_alpha=log_alpha),
@@ -183,11 +181,14 @@ def _update_actors(model: Model, state: State, inputs: Inputs, key: Array) -> St
 
 
 def _update_targets(model: Model, state: State) -> State:
-    def follow(net: Net, slow: Net) -> Net:
-        return Net(optax.incremental_update(net.params, slow.params, model.config.tau), net.state)
+    average = steps.incremental_update if model.networks.native else optax.incremental_update
 
-    pairs = zip(_followed(model, state.weights), state.targets, strict=True)
-    return state._replace(targets=Targets(*(tuple(map(follow, *pair)) for pair in pairs)))
+    def follow(nets: tuple[Net, ...], slow: tuple[Net, ...]) -> tuple[Net, ...]:
+        params = average(_params(nets), _params(slow), model.config.tau) if nets else ()
+        return tuple(Net(one, net.state) for one, net in zip(params, nets, strict=True))
+
+    followed = _followed(model, state.weights)
+    return state._replace(targets=Targets(*map(follow, followed, state.targets)))
 
 
 def _followed(model: Model, weights: Weights) -> Targets:
@@ -204,7 +205,9 @@ def _params(nets: tuple[Net, ...]) -> tuple[Any, ...]:
     return tuple(net.params for net in nets)
 
 
-def _descend(params: Any, gradients: Any, adam: Any, rate: float) -> tuple[Any, Any]:
+def _descend(model: Model, params: Any, gradients: Any, adam: Any, rate: float) -> tuple[Any, Any]:
+    if model.networks.native:
+        return steps.adam(params, gradients, adam, rate)
     directions, adam = _ADAM.update(gradients, adam)
     return jax.tree.map(lambda p, d: p - rate * d, params, directions), adam
 

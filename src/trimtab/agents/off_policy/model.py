@@ -35,10 +35,6 @@ class Weights(NamedTuple):
     return_scale: normalization.ReturnScale
 
 
-def lowest(values: Sequence[Array]) -> Array:
-    return functools.reduce(jnp.minimum, values)
-
-
 class Model:
     """Pure functions of `Weights`. It holds no arrays itself."""
 
@@ -101,9 +97,10 @@ class Model:
         noise = jax.random.normal(key, actions.shape, jnp.float32)
         return jnp.clip(actions + self.config.exploration_sigma * noise, -1, 1)
 
-    def q(self, critic: Net, inputs: Inputs, actions: Array) -> Array:
-        """Q(s, a) [B] by the running statistics."""
-        return self.apply("critic", critic, inputs._replace(action=actions))[0][:, 0]
+    def q(self, critics: Sequence[Net], inputs: Inputs, actions: Array) -> Array:
+        """The lowest Q(s, a) [B] of these critics, by their running statistics."""
+        each = self.networks.apply_each("critic", critics, inputs._replace(action=actions))
+        return functools.reduce(jnp.minimum, [values[:, 0] for values, _ in each])
 
     def mode(self, actor: Net, inputs: Inputs) -> Array:
         """The deterministic action [B, A]."""
@@ -114,7 +111,7 @@ class Model:
         if not self.gaussian:
             return jnp.tanh(outputs), jnp.zeros(len(outputs), jnp.float32)
         mean, log_sigma = gaussian_parameters(outputs)
-        noise = jax.random.normal(key, mean.shape, jnp.float32)
+        noise = backend.normal(key, mean.shape)
         return squashed_gaussian(mean, log_sigma, noise)
 
     def sample(self, actor: Net, inputs: Inputs, key: Array) -> tuple[Array, Array]:
@@ -140,5 +137,4 @@ class Model:
         """The lowest critic at the deterministic action [B], in the environment's units."""
         inputs = self.inputs(weights.normalizer, observations)
         actions = self.mode(weights.actors[0], inputs)
-        values = [self.q(critic, inputs, actions) for critic in weights.critics]
-        return lowest(values) / self.reward_factor(weights)
+        return self.q(weights.critics, inputs, actions) / self.reward_factor(weights)

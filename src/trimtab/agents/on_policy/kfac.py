@@ -17,6 +17,7 @@ from trimtab.agents.on_policy.objective import Batch, mean
 from trimtab.agents.parts import Net
 from trimtab.networks.interface import Inputs
 from trimtab.networks.layers import Layer
+from trimtab.networks.stacks import Member
 from trimtab.networks.standard import Architecture, Variables
 from trimtab.types import Array, Metrics
 
@@ -59,7 +60,7 @@ def network_direction(
             y, _ = layer.apply(net.params[name], net.state[name], x, False)
             return y + taps[name] if name in taps else y
 
-        return architecture.forward(inputs, call), seen
+        return architecture.forward(inputs, [Member(call)])[0], seen
 
     zeros = {
         name: jnp.zeros((len(valid), len(params["bias"])), jnp.float32)

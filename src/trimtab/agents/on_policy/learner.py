@@ -106,7 +106,7 @@ def _trust_region(
     policy_key, value_key = backend.split(key, 2)
     solve = natural.conjugate_gradient(config.damping, config.cg_iterations)
     actor, _, metrics = natural.step(
-        model, weights.actor, batch, solve, pace * config.max_kl, policy_key
+        model.on_xla, weights.actor, batch, solve, pace * config.max_kl, policy_key
     )
     weights, moments, more = first_order.run_epochs(model, weights, moments, batch, pace, value_key)
     return weights._replace(actor=actor), moments, metrics | more
@@ -115,7 +115,7 @@ def _trust_region(
 def _kfac(
     model: Model, weights: Weights, previous: Any, batch: Batch, pace: Array, key: Array
 ) -> tuple[Weights, Any, Metrics]:
-    config = model.config
+    config, model = model.config, model.on_xla
     policy_key, fisher_key = backend.split(key, 2)
 
     def solve(gradient: Any, _: natural.Product) -> Any:

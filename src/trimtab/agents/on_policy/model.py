@@ -1,5 +1,6 @@
 """An on-policy agent's networks, with all else that turns observations into actions and values."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -63,6 +64,13 @@ class Model:
                 f"K-FAC needs the built-in dense networks, and {cause}. Use trpo or ppo"
                 + ("." if factory else ", or set encoder='flat'.")
             )
+
+    @functools.cached_property
+    def on_xla(self) -> "Model":
+        """The same model with forward-mode derivatives, which the native kernels lack."""
+        if not self.networks.native:
+            return self
+        return Model(self.config.replace(kernels="xla"), self.spaces)
 
     def _architecture(self, outputs: int, last_layer_init: float | None) -> Architecture:
         config = self.config

@@ -1,0 +1,1 @@
+"""The C++ kernels as JAX functions. docs/kernels.md describes them."""

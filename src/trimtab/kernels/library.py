@@ -1,0 +1,60 @@
+"""Loads the compiled library, and gives it its threads. This needs no JAX."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.resources
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from trimtab.cores import available_cores
+
+FILE = importlib.resources.files("trimtab.kernels") / "libkernels.so"
+
+
+@functools.cache
+def library() -> Any:
+    loaded = ctypes.CDLL(str(FILE))
+    loaded.trimtab_instruction_set.restype = ctypes.c_char_p
+    loaded.trimtab_choose_instruction_set.restype = ctypes.c_bool
+    return loaded
+
+
+def instruction_sets() -> list[str]:
+    """Those that the library has for this processor. It uses the first."""
+    names = itertools.takewhile(bool, map(library().trimtab_instruction_set, itertools.count()))
+    return [name.decode() for name in names]
+
+
+def obstacle() -> str | None:
+    """What keeps the kernels from running on this machine's CPU, as a sentence with the remedy."""
+    if not FILE.is_file():
+        return (
+            "The native kernels were not built: install g++ or clang++ (on Windows, in WSL), and "
+            "then Trimtab again, with pip's --no-cache-dir and --force-reinstall."
+        )
+    return None if instruction_sets() else "The native kernels need a processor with AVX2."
+
+
+def slow_path_notice(kernels: str) -> str | None:
+    """For a user who trains on a CPU with this setting, if it had to settle for XLA."""
+    cause = kernels == "auto" and obstacle()
+    return f"Training on XLA, which is slower. {cause}" if cause else None
+
+
+def use_cores(spared: int = 0) -> None:
+    """All but `spared` of the process's cores. PJRT_NPROC is how JAX's users limit its threads."""
+    cores = min(available_cores(), int(os.environ.get("PJRT_NPROC") or 2**16))
+    library().trimtab_set_threads(max(1, cores - spared))
+
+
+@contextlib.contextmanager
+def sparing(cores: int) -> Iterator[None]:
+    """Meanwhile the kernels keep off this many cores. Their threads never change a result."""
+    use_cores(cores)
+    try:
+        yield
+    finally:
+        use_cores()
