@@ -67,7 +67,7 @@ def trimtab_update(agent: str, updates: int, _: int) -> None:
     state, buffer = jax.jit(ours.store)(
         jax.jit(ours.init)(0)[0], replay.init(ours.spaces, 1, 2_000, 4), new
     )
-    update = backend.compile_update(ours.update, ours.spaces, donate=(0,))
+    update = backend.compile_update(ours.update, ours.model.networks.native, donate=(0,))
 
     def work(number: int = updates) -> int:
         nonlocal state
