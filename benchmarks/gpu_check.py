@@ -1,4 +1,4 @@
-"""Checks both families on the device that JAX picks, and then times them there.
+"""Checks both families on the device that JAX picks: `make gpu-check`.
 
 Each check has a process of its own, so one that fails leaves the others to run.
 """

@@ -35,9 +35,11 @@ def train(config: Any, env: str, updates: int, out: Path) -> None:
     else:
         # As counts of our own, which the run's length does not shorten.
         starts = int(config.learning_starts)
-        config = config.replace(learning_starts=starts, random_steps=int(config.random_steps))
+        config = config.replace(
+            learning_starts=starts, random_steps=int(config.random_steps), diagnostics_every=0
+        )
         steps = length = starts + round(updates / config.updates_per_step)
-    trimtab.train(
+    run = trimtab.train(
         config,
         env,
         length,
@@ -47,6 +49,7 @@ def train(config: Any, env: str, updates: int, out: Path) -> None:
         log_every=steps,
         callback=lambda event: event.stop(),
     )
+    assert run.step >= steps
 
 
 def timer(run: Path, kernels: str, **options: Any) -> Timer:

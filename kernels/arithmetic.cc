@@ -8,9 +8,19 @@ namespace trimtab {
 
 extern const Arithmetic TRIMTAB_SET;
 const Arithmetic TRIMTAB_SET = {
-    TRIMTAB_TEXT(TRIMTAB_SET), density, skipping_cost, multiply,
-    multiply_column,           finish,  sum_rows,      normalize,
-    normalize_backward,        adam,    average,
+    TRIMTAB_TEXT(TRIMTAB_SET),
+    density,
+    skipping_cost,
+    multiply,
+    multiply_column,
+    finish,
+    find_usual,
+    unusual_slopes,
+    sum_rows,
+    normalize,
+    normalize_backward,
+    adam,
+    average,
 };
 
 }  // namespace trimtab

@@ -38,12 +38,18 @@ static inline Finish shifted(const Finish& whole, Index column, Index offset) {
           whole.outputs ? whole.outputs + offset : nullptr};
 }
 
-// c = finish(a b). A transposed c takes no finish.
+// The matrix whose element (i, j) is rows[i] columns[j]. If they are null, zero.
+struct Outer {
+  const float *rows = nullptr, *columns = nullptr;
+};
+
+// c = finish(start + a b). A transposed c takes no finish.
 struct Product {
   Matrix a, b;
   Output c;
   Finish finish = {};
   bool bfloat16 = false;
+  Outer start = {};
 };
 
 // Layer norm over `rows` consecutive rows, and the activation after it.
@@ -70,6 +76,11 @@ struct Arithmetic {
   // sums = a b + bias, for a single column b whose numbers lie side by side.
   void (*multiply_column)(const Matrix& a, const float* b, float bias, float* sums);
   void (*finish)(const Matrix& sums, const Finish&, const Output&);
+  // For the outputs y of a ReLU, usual[j] is weights[j] if most of column j is active, or else 0.
+  // Returns the share of y by which its non-zeros outnumber the exceptions to that.
+  float (*find_usual)(const Matrix& y, const float* weights, float* usual);
+  // to(i, j) = outer(i, j) where y(i, j) is active, less outer.rows[i] usual[j] everywhere.
+  void (*unusual_slopes)(const Matrix& y, const Outer&, const float* usual, float* to);
   // Sums over rows of a or, with `factors` of the same layout, of their products.
   void (*sum_rows)(const Matrix& a, const float* factors, float* sums);
   // Standardises x in place, and keeps each row's 1 / standard deviation unless given null.
@@ -95,6 +106,7 @@ enum class Use {
   kSums,
   kLayers,
   kJoined,
+  kOuter,
   kCount
 };
 void* scratch(Use, Index bytes);

@@ -65,14 +65,18 @@ void multiply(const Product& p) {
     const Range rows = share_of(p.c.rows, kRowUnit, share % down, down), all = {0, p.b.rows};
     const Range columns = share_of(p.c.columns, kColumnUnit, share / down, across);
     const Output c = part(p.c, rows, columns);
-    multiply_here({part(p.a, rows, all), part(p.b, all, columns), c,
-                   shifted(p.finish, columns.start, c.data - p.c.data), p.bfloat16});
+    const Finish finish = shifted(p.finish, columns.start, c.data - p.c.data);
+    Outer start = p.start;
+    if (start.rows) start = {start.rows + rows.start, start.columns + columns.start};
+    multiply_here({part(p.a, rows, all), part(p.b, all, columns), c, finish, p.bfloat16, start});
   });
 }
 
 void multiply_either_way(const Product& p) {
   const Arithmetic& set = arithmetic();
-  const Product flipped = {transposed(p.b), transposed(p.a), transposed(p.c), {}, p.bfloat16};
+  const Outer start = {p.start.columns, p.start.rows};
+  const Product flipped = {
+      transposed(p.b), transposed(p.a), transposed(p.c), {}, p.bfloat16, start};
   const auto cost = [&](const Product& one) {
     const float share = std::min(1.0f, set.skipping_cost(one, set.density(one.a)));
     const Index padded = (one.c.columns + 15) / 16 * 16;

@@ -94,6 +94,7 @@ void sweep(const Product& p, Rows multiply, Block block, bool last, Index column
              {p.c.data + at, rows, columns, p.c.stride});
     }
     block.a.data += rows * p.a.stride;
+    if (block.start.rows) block.start.rows += rows;
     if (block.lists.ends) block.lists.ends += rows;
   }
 }
@@ -104,17 +105,19 @@ void multiply_rows(const Product& p, bool skip_zeros, float density) {
   const Blocking blocking(b, skip_zeros, density);
   const Listed listed = skip_zeros ? Listed(a, blocking.depth) : Listed();
   float* sums = borrow<float>(Use::kSums, a.rows * blocking.widest);
-  alignas(64) float packed[kSparseBlockFloats];
+  alignas(64) float packed[kSparseBlockFloats], starts[kMostVectors * 16];
 
   for (Index panel = 0; panel < blocking.panels; ++panel) {
     const Index column = blocking.start(panel), stride = blocking.start(panel + 1) - column;
     const Index columns = least(stride, b.columns - column);
+    if (p.start.rows) pack({p.start.columns, 1, 0, 0}, 0, column, {starts, 1, columns, stride});
     for (Index k = 0; k < b.rows; k += blocking.depth) {
       const Index depth = least(blocking.depth, b.rows - k);
       Block block = {};
       block.a = {a.data + k, a.rows, depth, a.stride};
       block.vectors = stride / kLanes;
       block.from = k > 0 ? sums : nullptr;
+      block.start = {p.start.rows, starts};
       // A block that is read only once does not repay a copy.
       if (!skip_zeros && !b.transposed && a.rows <= kTileRows && columns == stride) {
         block.b = b.data + k * b.stride + column;
@@ -150,6 +153,7 @@ void multiply(const Product& product, bool skip_zeros, float density) {
     const Index at = p.c.transposed ? first : first * p.c.stride;
     part.a = rows_of(p.a, first, least(most, p.a.rows - first));
     part.c.data += at;
+    if (p.start.rows) part.start.rows += first;
     part.finish = shifted(p.finish, 0, at);
     if (kHasPairs && p.bfloat16) {
       multiply_rows<kHasPairs>(part, skip_zeros, density);

@@ -102,6 +102,31 @@ void multiply_column(const Matrix& a, const float* b, float bias, float* sums) {
   for (Index i = 0; i < a.rows; ++i) sums[i] = dot(a.data + i * a.stride, b, a.columns) + bias;
 }
 
+float find_usual(const Matrix& y, const float* weights, float* usual) {
+  Words gains = {};
+  each_vector(y.columns, [&](Index j, Index n) {
+    Words lead = Words{} - static_cast<int>(y.rows);  // Of the active rows over the others.
+    for (Index i = 0; i < y.rows; ++i) lead += (load(y.data + i * y.stride + j, n) > 0.0f) & 2;
+    store(usual + j, lead > 0 ? load(weights + j, n) : Vector{}, n);
+    gains += lead & (lead > 0);
+  });
+  int gain = 0;
+  for (int lane = 0; lane < kLanes; ++lane) gain += gains[lane];
+  return static_cast<float>(gain) / static_cast<float>(y.rows * y.columns);
+}
+
+void unusual_slopes(const Matrix& outputs, const Outer& outer, const float* usual, float* to) {
+  const Matrix y = outputs;
+  const float* weights = outer.columns;
+  for (Index i = 0; i < y.rows; ++i, to += y.stride) {
+    const Vector factor = splat(outer.rows + i);
+    each_vector(y.columns, [&](Index j, Index n) {
+      const Vector own = times_relu_slope(load(weights + j, n), load(y.data + i * y.stride + j, n));
+      store(to + j, fma(factor, own - load(usual + j, n), Vector{}), n);  // Never -0.
+    });
+  }
+}
+
 void sum_rows(const Matrix& matrix, const float* factors, float* sums) {
   const Matrix a = matrix;
   for (Index j = 0; j < a.columns; ++j) sums[j] = 0;

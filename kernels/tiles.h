@@ -19,7 +19,8 @@ struct Block {
   Lists lists;  // Of a, for skipping.
   const float* b;
   Index b_stride, vectors;
-  const float* from;  // Without gaps between its rows. Null for zeros.
+  const float* from;  // Without gaps between its rows. If null, `start` takes its place.
+  Outer start;
   float* to;
   Index to_stride;
   Ending ending;
@@ -32,9 +33,15 @@ class Tile {
  public:
   TRIMTAB_INLINE Tile(const Block& block, Index row, Index column) {
     const Index stride = block.vectors * kLanes;
-    if (!block.from) return;
-    const float* from = block.from + row * stride + column;
-    each([&](int i, int v) { sums_[i][v] = load(from + i * stride + v * kLanes); });
+    if (block.from) {
+      const float* from = block.from + row * stride + column;
+      each([&](int i, int v) { sums_[i][v] = load(from + i * stride + v * kLanes); });
+    } else if (block.start.rows) {
+      const float *rows = block.start.rows + row, *columns = block.start.columns + column;
+      each([&](int i, int v) {
+        sums_[i][v] = fma(splat(rows + i), load(columns + v * kLanes), Vector{});
+      });
+    }
   }
 
   TRIMTAB_INLINE void add(int i, int v, Vector a, Vector b) {

@@ -14,9 +14,11 @@ EXTRAS = "ale_py dm_control envpool imageio_ffmpeg matplotlib onnx pygame ray sh
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "git", "no compiler"])
 def test_the_core_alone_trains_evaluates_and_compares(source, tmp_path):
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    if source == "no compiler":
+        variables["CXX"] = str(tmp_path / "missing")
 
     def run(program, *words, code=0):
         command = [tmp_path / "venv/bin" / program, *words]
@@ -38,6 +40,9 @@ def test_the_core_alone_trains_evaluates_and_compares(source, tmp_path):
 
     trimtab(f"train sprint {SMALL} --out runs/sprint")
     trimtab(f"train ppo {SMALL} --seeds 1 --out runs/ppo")
+    for run_folder in ("sprint", "ppo/seed-0"):
+        record = json.loads((tmp_path / "runs" / run_folder / "run.json").read_text())
+        assert record["kernels"] == ("xla" if source == "no compiler" else "native")
     assert len(json.loads(trimtab("eval runs/sprint --episodes 2 --json"))["returns"]) == 2
     assert len(json.loads(trimtab("compare runs --json"))["scores"]) == 2
     assert "50 run(s)" in trimtab("study td3-vs-sac --dry-run")

@@ -112,8 +112,13 @@ def split(key: Array, number: int) -> list[Array]:
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
-    """The same numbers as `jax.random.normal`. On a CPU, XLA vectorises them only if flat."""
-    return jax.random.normal(key, (math.prod(shape),), jnp.float32).reshape(shape)
+    """The same numbers as `jax.random.normal`, drawn in one flat loop, which XLA vectorises.
+
+    On a CPU, XLA would draw them again in every loop that reads them, and it drops an
+    `optimization_barrier` too early to stop that. It never repeats a division, though.
+    """
+    drawn = jax.random.normal(key, (math.prod(shape),), jnp.float32)
+    return (drawn / jnp.maximum(-jnp.abs(drawn), 1)).reshape(shape)
 
 
 def matmul(x: Array, w: Array, precision: str) -> Array:

@@ -134,14 +134,16 @@ struct Network {
 
   explicit Network(bool bfloat16) : stack{{}, std::size_t(1 + below(2)), 1e-5f, bfloat16} {
     const Index lanes = 1 + below(3), rows = std::min<Index>(side(), 97);
+    const bool critic = below(3) == 0;
     Index width = 0;
     for (std::size_t i = 0; i < stack.parts; ++i) {
       given.add({lanes, rows, side()}, 50);
       width += given.shapes[i][2];
     }
     for (Index n = 1 + below(3); n > 0; --n) {
-      const Index inputs = std::exchange(width, side());
+      const Index inputs = std::exchange(width, critic && n == 1 ? 1 : side());
       stack.layers.push_back({below(3) == 0, static_cast<Activation>(below(3))});
+      if (critic) stack.layers.back() = {false, n == 1 ? Activation::kNone : Activation::kRelu};
       given.add({lanes, inputs, width}, 100, 1 / std::sqrt(float(inputs)));
       given.add({lanes, width});
       if (stack.layers.back().layer_norm) {

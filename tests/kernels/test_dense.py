@@ -56,6 +56,8 @@ CASES = {
     "Humanoid's actor, acting": make(1, (348, 256, 256, 17), (RELU, RELU, PLAIN)),
     "PPO's": make(7, (11, 37, 37, 3), (TANH, TANH, PLAIN), density=1),
     "layer norm": make(256, (23, 128, 128, 1), (Layer(True, "relu"),) * 2 + (PLAIN,), 0.2),
+    "a critic that is mostly active": make(70, (9, 130, 150, 1), (RELU, RELU, PLAIN), 0.6),
+    "one such layer": make(600, (20, 37, 1), (RELU, PLAIN), 0.55),
     "a long batch": make(1100, (5, 70, 2), (RELU, TANH)),
     **{f"drawn {seed}": drawn(seed) for seed in range(30)},
 }
