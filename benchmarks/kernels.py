@@ -49,8 +49,7 @@ _MAIN.insert(1, Case("sprint", settings=(("hidden", (128, 128)), ("batch_size", 
 SUITES = {
     "trained": [case._replace(updates=20_000) for case in _MAIN],
     "untrained": [_untrained(agent) for agent in PRESETS],
-    "humanoid": [case._replace(env="Humanoid-v5") for case in (*_MAIN, Case("ppo"))]
-    + [Case("sprint", "Humanoid-v5", 20_000)],
+    "humanoid": [case._replace(env="Humanoid-v5") for case in (*_MAIN, Case("ppo"))],
 }
 
 

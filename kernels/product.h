@@ -169,8 +169,9 @@ float skipping_cost(const Product& p, float density) {
   const float latency = vectors < 8 ? 8 / vectors : 1;
   // Fitted on AVX2. Dense tiles gain from 32 registers, and skipping does not.
   const float per_non_zero = kRegisters > 16 ? 1.6f : 1.3f;
-  return per_non_zero * latency * density + 0.1f + 1.0f / vectors +
-         8.0f / static_cast<float>(p.b.rows);
+  // Listing repays itself over b's columns, a row's start over its rows, and packing over a's rows.
+  const float overhead = 1 / vectors + 8 / float(p.b.rows) + 2 / float(p.a.rows);
+  return per_non_zero * latency * density + 0.1f + overhead;
 }
 
 }  // namespace
