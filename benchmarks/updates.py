@@ -34,7 +34,7 @@ def train(config: Any, env: str, updates: int, out: Path) -> None:
         steps, length = 1, 10**6
     else:
         # As counts of our own, which the run's length does not shorten.
-        starts = int(config.learning_starts)
+        starts = 32 if config.pixels else int(config.learning_starts)  # Rendering is slow.
         config = config.replace(
             learning_starts=starts, random_steps=int(config.random_steps), diagnostics_every=0
         )

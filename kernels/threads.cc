@@ -25,7 +25,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // A smaller share takes less time than handing it over.
-constexpr Index kLeastWork = 100000;
+constexpr Index kLeastWork = 250000;
 // Waking a thread takes tens of microseconds, and XLA's own work between two calls of one update
 // takes little longer. So a waiting thread polls for kBusy, then polls while it offers its core to
 // any other thread, and after kAwake it sleeps.

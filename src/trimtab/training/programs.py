@@ -62,7 +62,7 @@ class RolloutProgram:
     ):
         self.config, self.spaces = config, spaces
         self.model = on_policy.Model(config, spaces, network)
-        self.serial = self.model.networks.native and not spaces.has_images
+        self.serial = self.model.for_updates.networks.native
         self.template = jax.eval_shape(functools.partial(learner.init, self.model), np.uint32(0))
 
     def __call__(self, packed: Packed, rollout: Rollout, pace: Array) -> Packed:

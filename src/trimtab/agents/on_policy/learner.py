@@ -54,6 +54,7 @@ def act(model: Model, state: State, observations: Observations, row: Array) -> A
 def update(model: Model, state: State, rollout: Rollout, pace: Array) -> State:
     """Learn from one rollout. `pace` is the share of the rates that annealing has left."""
     config, weights, running = model.config, state.weights, state.running_returns
+    model = model.for_updates
     rewards = jnp.clip(rollout.rewards, -1, 1) if config.clip_rewards else rollout.rewards
     if config.normalize_rewards:
         scale, running = normalization.update_return_scale(
@@ -84,7 +85,15 @@ def prepare(model: Model, weights: Weights, rollout: Rollout) -> Batch:
     """Add what the weights that acted make of each step."""
     config = model.config
     flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout)
-    policy, values = model.predict(weights, flat.observations)
+
+    def predict(weights: Weights) -> tuple[Array, Array]:
+        policy, values = model.predict(weights, flat.observations)
+        return policy.log_prob(flat.draws), values
+
+    # A single gradient step repeats this pass. XLA merges two native calls only if both keep what
+    # a gradient needs.
+    repeated = config.policy_step == "gradient" and model.networks.native
+    log_probs, values = jax.vjp(predict, weights)[0] if repeated else predict(weights)
     advantages = objective.advantages(
         rollout.rewards,
         values.reshape(rollout.rewards.shape),
@@ -93,7 +102,6 @@ def prepare(model: Model, weights: Weights, rollout: Rollout) -> Batch:
         config.gamma,
         config.gae_lambda,
     ).reshape(-1)
-    log_probs = policy.log_prob(flat.draws)
     return Batch(
         flat.observations, flat.draws, log_probs, advantages, advantages + values, flat.valid
     )
@@ -106,7 +114,7 @@ def _trust_region(
     policy_key, value_key = backend.split(key, 2)
     solve = natural.conjugate_gradient(config.damping, config.cg_iterations)
     actor, _, metrics = natural.step(
-        model.on_xla, weights.actor, batch, solve, pace * config.max_kl, policy_key
+        model, weights.actor, batch, solve, pace * config.max_kl, policy_key
     )
     weights, moments, more = first_order.run_epochs(model, weights, moments, batch, pace, value_key)
     return weights._replace(actor=actor), moments, metrics | more
@@ -115,7 +123,7 @@ def _trust_region(
 def _kfac(
     model: Model, weights: Weights, previous: Any, batch: Batch, pace: Array, key: Array
 ) -> tuple[Weights, Any, Metrics]:
-    config, model = model.config, model.on_xla
+    config = model.config
     policy_key, fisher_key = backend.split(key, 2)
 
     def solve(gradient: Any, _: natural.Product) -> Any:

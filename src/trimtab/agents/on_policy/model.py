@@ -66,9 +66,10 @@ class Model:
             )
 
     @functools.cached_property
-    def on_xla(self) -> "Model":
-        """The same model with forward-mode derivatives, which the native kernels lack."""
-        if not self.networks.native:
+    def for_updates(self) -> "Model":
+        """A natural step needs forward-mode derivatives, which the native kernels lack. With
+        images, the convolutions take nearly all the time, and lose some to the kernels' threads."""
+        if not (self.networks.native and (self.config._natural or self.spaces.has_images)):
             return self
         return Model(self.config.replace(kernels="xla"), self.spaces)
 
