@@ -16,6 +16,7 @@ const Arithmetic TRIMTAB_SET = {
     finish,
     find_usual,
     unusual_slopes,
+    clear_residues,
     sum_rows,
     normalize,
     normalize_backward,

@@ -81,6 +81,9 @@ struct Arithmetic {
   float (*find_usual)(const Matrix& y, const float* weights, float* usual);
   // to(i, j) = outer(i, j) where y(i, j) is active, less outer.rows[i] usual[j] everywhere.
   void (*unusual_slopes)(const Matrix& y, const Outer&, const float* usual, float* to);
+  // Where exceptions cancel the usual part of a weight's gradient, rounding leaves a residue, which
+  // Adam would scale up to a full step. This makes it zero. `sizes` is room for x's columns.
+  void (*clear_residues)(const Matrix& x, const Outer& usual, float* sizes, const Output& gradient);
   // Sums over rows of a or, with `factors` of the same layout, of their products.
   void (*sum_rows)(const Matrix& a, const float* factors, float* sums);
   // Standardises x in place, and keeps each row's 1 / standard deviation unless given null.

@@ -152,6 +152,7 @@ void Pass::to_params(Index lane, const Bound& layer, const Matrix& x, const Delt
   const Matrix transposed = {x.data, x.columns, rows, x.stride, true};
   const Output to = {for_weight, layer.inputs, layer.width, layer.width};
   multiply_either_way({transposed, delta.matrix, to, {}, bfloat16, start});
+  if (delta.usual.rows) arithmetic().clear_residues(x, delta.usual, delta.spare, to);
 }
 
 void Pass::to_inputs(Index lane, const Bound& layer, const Delta& delta, Range inputs,

@@ -127,6 +127,30 @@ void unusual_slopes(const Matrix& outputs, const Outer& outer, const float* usua
   }
 }
 
+TRIMTAB_INLINE Vector magnitude(Vector x) { return Vector(Words(x) & INT32_MAX); }
+
+void clear_residues(const Matrix& inputs, const Outer& usual, float* sizes, const Output& to) {
+  const Matrix x = inputs;
+  const Output gradient = to;
+  const float *factors = usual.rows, *weights = usual.columns;
+  for (Index i = 0; i < x.columns; ++i) sizes[i] = 0;
+  for (Index r = 0; r < x.rows; ++r) {
+    const Vector factor = magnitude(splat(factors + r));
+    each_vector(x.columns, [&](Index i, Index n) {
+      const Vector input = magnitude(load(x.data + r * x.stride + i, n));
+      store(sizes + i, fma(factor, input, load(sizes + i, n)), n);
+    });
+  }
+  for (Index i = 0; i < gradient.rows; ++i) {
+    const Vector rounding = splat(sizes[i] * 0x1p-20f);  // 16 roundings, all in one direction.
+    float* row = gradient.data + i * gradient.stride;
+    each_vector(gradient.columns, [&](Index j, Index n) {
+      const Vector sum = load(row + j, n), least = rounding * magnitude(load(weights + j, n));
+      store(row + j, magnitude(sum) < least ? Vector{} : sum, n);  // NaN passes.
+    });
+  }
+}
+
 void sum_rows(const Matrix& matrix, const float* factors, float* sums) {
   const Matrix a = matrix;
   for (Index j = 0; j < a.columns; ++j) sums[j] = 0;

@@ -131,6 +131,18 @@ def test_every_path_gives_the_same_bits_and_they_are_numpys(name):
             assert [one.tobytes() for one in native(case)] == [one.tobytes() for one in first], path
 
 
+@pytest.mark.parametrize("rows", [32, 256, 1024])
+def test_units_that_are_never_active_together_have_a_gradient_of_exactly_zero(rows):
+    """Adam would turn the least remainder into a full step."""
+    case = make(rows, (2, 100, 100, 1), (RELU, RELU, PLAIN), density=1)
+    case.params[0][1][:] = np.linspace(-2, 1, 100)
+    case.params[1][0][:] *= 3
+    case.gradient[:] = np.abs(case.gradient)
+    ours, expected = native(case)[4], in_numpy(case)[4]
+    assert 100 < (expected == 0).sum() < 9_000 and not ours[expected == 0].any()
+    assert_near([ours], [expected], 1e-5)
+
+
 @pytest.mark.parametrize("shape", [(33, 71, 130), (1, 1, 1), (8, 300, 1), (256, 256, 256)])
 def test_bfloat16_rounds_the_inputs_of_each_product(shape):
     case = make(shape[0], shape[1:], (PLAIN,), density=0.7, precision="bfloat16")
