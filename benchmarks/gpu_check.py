@@ -19,7 +19,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import trimtab
-from trimtab.cores import available_cores
+from trimtab.limits import available_cores
 
 QUIET = dict(progress=False, eval_episodes=5)
 EARLY = dict(learning_starts=200, random_steps=200)

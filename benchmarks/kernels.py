@@ -19,8 +19,8 @@ import numpy as np
 
 import trimtab
 from trimtab.config.presets import PRESETS
-from trimtab.cores import allowed_cores
 from trimtab.kernels import library
+from trimtab.limits import allowed_cores
 from trimtab.text import as_file_name
 
 CHEETAH = "HalfCheetah-v5"

@@ -61,7 +61,7 @@ def run(root: Path, flags: list[str], kills: int, seed: int = 0) -> Result:
         done, during_writes = done + 1, during_writes + _is_writing(killed)
 
 
-def _outcome(folder: Path) -> tuple:
+def outcome(folder: Path) -> tuple:
     with (folder / "evaluations.csv").open() as file:
         curve = [{**row, "wall_time": None} for row in csv.DictReader(file)]
     return (
@@ -79,7 +79,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         result = run(root, args.flags.split(), args.kills)
-        same = _outcome(root / "whole") == _outcome(root / "killed")
+        same = outcome(root / "whole") == outcome(root / "killed")
     print(
         f"{result.kills} kills, {result.during_writes} of them inside the write of a checkpoint "
         "file."

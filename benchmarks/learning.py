@@ -16,7 +16,7 @@ import gymnasium as gym
 
 import trimtab
 from trimtab.config.fields import parse
-from trimtab.cores import allowed_cores
+from trimtab.limits import allowed_cores
 
 COLUMNS = ("agent", "env", "seed", "step", "return")
 

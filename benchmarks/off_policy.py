@@ -57,7 +57,6 @@ def trimtab_update(agent: str, updates: int, _: int) -> None:
     from trimtab.envs.source import resolve
     from trimtab.training.collector import Collector
 
-    backend.use_compilation_cache()
     config = trimtab.preset(agent).replace(num_envs=1)
     collector = Collector(open_envs(resolve(ENV), config, 1, 0), 0, replayable=False)
     collector.reset()

@@ -11,7 +11,7 @@ from statistics import median
 
 import trimtab
 from benchmarks.windows import Contender
-from trimtab.cores import available_cores
+from trimtab.limits import available_cores
 
 NAMES = {
     "trimtab": "Trimtab",

@@ -54,7 +54,6 @@ def train(config: Any, env: str, updates: int, out: Path) -> None:
 
 def timer(run: Path, kernels: str, **options: Any) -> Timer:
     """Every window starts from the run's checkpoint. `options` are for XLA's compiler."""
-    backend.use_compilation_cache()
     config = recorded_config(RunFolder(run).read_record()).replace(kernels=kernels)
     checkpoints = Checkpoints(run / "checkpoint")
     named, metadata = checkpoints.load()

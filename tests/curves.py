@@ -27,11 +27,14 @@ def flat(scores, env="E"):
     }
 
 
-def write_run(path, agent, seed, curve, status="finished", error=None, env="E", **settings):
+def write_run(
+    path, agent, seed, curve, status="finished", error=None, env="E", more=(), **settings
+):
+    """`more` replaces parts of the record."""
     folder, steps = RunFolder(path), 100_000
     config = trimtab.preset(agent).replace(**settings)._fit_to_run(steps)
     record = dict(agent=agent, seed=seed, steps=steps, step=steps, status=status, error=error)
     record |= dict(env={"name": env, "kwargs": {}}, eval_env=None, resumes=[])
-    folder.write_record(record | {"settings": config.to_dict()})
+    folder.write_record(record | {"settings": config.to_dict()} | dict(more))
     folder.write_evaluations([Evaluation(s, s / 10, (r,), (1,)) for s, r in curve.items()])
     return folder

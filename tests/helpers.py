@@ -23,6 +23,7 @@ SMALL_BY_FAMILY = {
 FAST = dict(hidden=(32, 32), batch_size=64, actor_lr=3e-3, critic_lr=3e-3, tau=0.1, gamma=0.9)
 FAST_ON_POLICY = dict(actor_lr=1e-2, gamma=0.9, num_envs=8, rollout_length=8, anneal=True)
 
+untrained_on_purpose = pytest.mark.filterwarnings("ignore:This run will learn nothing")
 needs_opengl = pytest.mark.skipif(
     sys.platform == "linux" and not any(map(ctypes.util.find_library, ("EGL", "OSMesa"))),
     reason="no off-screen OpenGL",
@@ -90,3 +91,10 @@ def assert_same_run(first, second):
 
 def stop_at(step):
     return lambda event: event.step >= step and event.stop()
+
+
+def contents(folder):
+    """Every file that is not hidden, by its name within the folder."""
+    files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    shown = (name for name in files if not any(part[0] == "." for part in name.parts))
+    return {name.as_posix(): (folder / name).read_bytes() for name in shown}

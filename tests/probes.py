@@ -1,6 +1,7 @@
 """Environments whose true values and best actions are known."""
 
 import os
+import sys
 import time
 
 import gymnasium as gym
@@ -130,6 +131,19 @@ class Light(gym.Env):
         return frame
 
 
+class Picky(Constant):
+    """Pays only if its arguments have the types that they were first given."""
+
+    def __init__(self, goal=None, bonus=None):
+        super().__init__(reward=float(goal == (1, 2)) + (bonus or {}).get(1, 0))
+
+
+class Gambler(Constant):
+    def step(self, action):
+        np.random.random()
+        return super().step(action)
+
+
 class Faulty(Constant):
     """Misbehaves on its `at`-th step."""
 
@@ -153,6 +167,8 @@ class Faulty(Constant):
                 return observation, reward, False, {}
             case "raise":
                 raise ZeroDivisionError("the gripper jammed")
+            case "exit":
+                sys.exit(0)
             case "die":
                 os._exit(7)
             case "hang":

@@ -1,6 +1,7 @@
 """Actor-critic reinforcement learning, fast: train, compare, evaluate and export."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
@@ -72,7 +73,10 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"trimtab.{module}"), name)
+            if (home := f"trimtab.{module}") not in sys.modules:
+                with importlib.import_module("trimtab.signals").listening():
+                    importlib.import_module(home)  # Ctrl-C would be lost while JAX loads.
+            return getattr(importlib.import_module(home), name)
     raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
 
 

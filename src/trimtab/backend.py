@@ -1,18 +1,18 @@
 """Every choice that is about JAX's backends, not about learning."""
 
+import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 
 from trimtab.errors import UsageError
+from trimtab.limits import available_memory
 from trimtab.seeding import Stream
 from trimtab.types import Array
 
@@ -36,14 +36,6 @@ if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
 # Policies act on the CPU, which JAX_PLATFORMS=cuda would hide. The first one named still trains.
 if (_named := jax.config.values["jax_platforms"]) and "cpu" not in _named.split(","):
     jax.config.update("jax_platforms", f"{_named},cpu")
-
-
-def use_compilation_cache() -> None:
-    """Keep compiled programs between processes, unless the user has chosen a cache."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "trimtab"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def compile_update(function: Callable[..., Any], serial: bool, donate: tuple[int, ...]) -> Any:
@@ -75,18 +67,29 @@ def device_memory() -> int:
     """The bytes that the training device can hold."""
     if stats := jax.devices()[0].memory_stats():
         return stats["bytes_limit"]
-    container = Path("/sys/fs/cgroup/memory.max")
-    limit = container.read_text().strip() if container.exists() else "max"
-    total = psutil.virtual_memory().total
-    return total if limit == "max" else min(total, int(limit))
+    return available_memory()
 
 
-def check_memory(what: str, needed: int, settings: str) -> None:
-    if needed > (available := device_memory()):
+def check_memory(what: str, needed: int, settings: str, *, host: bool = False) -> None:
+    if needed > (available := available_memory() if host else device_memory()):
         raise UsageError(
-            f"{what} needs {needed / 1e9:,.1f} GB, and this device has {available / 1e9:,.1f} GB "
-            f"of memory. Lower {settings}."
+            f"{what} needs {needed / 1e9:,.1f} GB, and this {'machine' if host else 'device'} has "
+            f"{available / 1e9:,.1f} GB of memory. Lower {settings}."
         )
+
+
+@contextlib.contextmanager
+def within_memory() -> Iterator[None]:
+    """For what `check_memory` could not foresee."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, MemoryError) as error:
+        cause = str(error).partition("\n")[0]
+        if not isinstance(error, MemoryError) and "out of memory" not in cause.lower():
+            raise
+        raise UsageError(
+            f"The run does not fit into memory ({cause}). Lower batch_size, hidden or buffer_size."
+        ) from error
 
 
 def key(seed: Array, stream: Stream, counter: Array = 0) -> Array:

@@ -1,7 +1,11 @@
 """The errors that Trimtab raises on purpose, and helpers that word them."""
 
+import contextlib
 import difflib
 import importlib
+import os
+import sys
+import warnings
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -24,6 +28,19 @@ class DivergedError(TrimtabError, FloatingPointError):
 
 class StorageError(TrimtabError, OSError):
     """A file could not be written. What was saved before is intact."""
+
+
+class TrimtabWarning(UserWarning):
+    """Something that may make a result misleading, with its remedy."""
+
+
+def warn(message: str) -> None:
+    """The warning points at the user's own line."""
+    frame, level = sys._getframe(), 1
+    ours = os.path.dirname(__file__) + os.sep, contextlib.__file__
+    while frame.f_back and frame.f_code.co_filename.startswith(ours):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, TrimtabWarning, stacklevel=level)
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

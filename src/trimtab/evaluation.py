@@ -3,7 +3,6 @@
 import contextlib
 import os
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,17 +10,18 @@ import numpy as np
 
 from trimtab.agents.policy import Policy
 from trimtab.config.fields import parse
-from trimtab.envs.batch import Envs, blaming, set_rows
+from trimtab.envs.batch import STEP_LIMIT, Envs, blaming, set_rows
+from trimtab.envs.cautions import Reporter, Watched
 from trimtab.envs.episodes import Episode, Tally, mean_infos
 from trimtab.envs.opening import open_envs
-from trimtab.envs.source import Source, resolve_recorded
-from trimtab.errors import UsageError
+from trimtab.envs.recorded import resolve_recorded
+from trimtab.envs.rendering import choose_renderer
+from trimtab.envs.source import Source
+from trimtab.errors import UsageError, warn
 from trimtab.loading import as_policy
 from trimtab.seeding import Stream, derive_seed
 from trimtab.spaces import Spaces
 from trimtab.types import Evaluation
-
-STEP_LIMIT = 10_000  # For environments that state none.
 
 
 def evaluate(
@@ -45,10 +45,12 @@ def evaluate(
     config = policy._acting.config.replace(num_workers=0)
     size = min(episodes, parse("num_envs", num_envs, int | None, least=1) or config.eval_num_envs)
     source = policy_source(policy, env, env_kwargs)
-    with contextlib.closing(
-        open_envs(source, config, size, derive_seed(seed, Stream.EVALUATION))
-    ) as envs:
-        return play(policy, envs, episodes, seed, max_steps, parse("sample", sample, bool | None))
+    sample = parse("sample", sample, bool | None)
+    opened = open_envs(source, config, size, derive_seed(seed, Stream.EVALUATION))
+    with contextlib.closing(Watched(opened, Reporter())) as envs:
+        evaluation = play(policy, envs, episodes, seed, max_steps, sample)
+        envs.conclude()
+    return evaluation
 
 
 def check_arguments(episodes: Any, seed: Any, max_steps: Any) -> tuple[int, int, int | None]:
@@ -59,7 +61,11 @@ def check_arguments(episodes: Any, seed: Any, max_steps: Any) -> tuple[int, int,
     )
 
 
-def policy_source(policy: Policy, env: Any, env_kwargs: Mapping[str, Any] | None) -> Source:
+def policy_source(
+    policy: Policy, env: Any, env_kwargs: Mapping[str, Any] | None, *, render: bool = False
+) -> Source:
+    if render or policy._acting.config.pixels:
+        choose_renderer()  # Before the user's module is imported.
     return resolve_recorded(policy._acting.env, env, env_kwargs)
 
 
@@ -85,7 +91,8 @@ def play(
     """
     check_fit(policy._acting.spaces, envs)
     start, traits = time.perf_counter(), envs.traits
-    limit = max_steps or policy._acting.config.eval_max_steps or traits.time_limit or STEP_LIMIT
+    chosen = max_steps or policy._acting.config.eval_max_steps
+    limit = chosen or traits.time_limit or STEP_LIMIT
     sample = policy._acting.config.eval_sample if sample is None else sample
     played: list[Episode] = []
     cut = 0
@@ -111,11 +118,14 @@ def play(
         cut += int(active.sum())
         played += [tally.finish(i) for i in range(wanted)]
     if cut:
-        warnings.warn(
+        remedy = (
+            "Give the environment a time limit, or set eval_max_steps (max_steps for evaluate)."
+        )
+        if chosen:
+            remedy = f"For whole episodes, raise {'max_steps' if max_steps else 'eval_max_steps'}."
+        warn(
             f"Evaluation episodes of {traits.name} had not ended after {limit:,} steps and were "
-            "cut off. Give the environment a time limit, or set eval_max_steps (max_steps for "
-            "evaluate).",
-            stacklevel=3,
+            f"cut off. {remedy}"
         )
     returns, lengths, _ = zip(*played, strict=True)
     return Evaluation(

@@ -10,9 +10,12 @@ from trimtab.agents.policy import POLICY_FORMAT, Acting, Policy
 from trimtab.config.presets import recorded_config
 from trimtab.errors import UsageError
 from trimtab.networks.interface import NetworkFactory
+from trimtab.paths import as_path
 from trimtab.runs import arrays
-from trimtab.runs.folder import POLICY_FILES
+from trimtab.runs.folder import POLICY_FILES, RunFolder
 from trimtab.spaces import Spaces
+
+_OPTIONAL = ("typed_kwargs", "module", "atari", "normalized_observations")
 
 
 def load(
@@ -25,7 +28,7 @@ def load(
 
     A policy that was trained with your own `network` needs that function again.
     """
-    file = _find(Path(path).expanduser(), which)
+    file = _find(as_path(path), which)
     named, metadata = arrays.read(file, POLICY_FORMAT)
     if metadata.get("custom_network") and network is None:
         raise UsageError(
@@ -37,7 +40,7 @@ def load(
             config = config.replace(kernels="auto")
         factory = network if metadata["custom_network"] else None
         env = {key: metadata["env"][key] for key in ("name", "kwargs", "importable")}
-        env |= {"atari": True} if metadata["env"].get("atari") else {}
+        env |= {key: metadata["env"][key] for key in _OPTIONAL if metadata["env"].get(key)}
         spaces = Spaces.from_dict(metadata["spaces"])
         acting = Acting(config, spaces, factory, env)
         weights = arrays.fill(acting.template(), named)
@@ -50,10 +53,13 @@ def load(
         raise POLICY_FORMAT.damaged(file, error) from error
 
 
-def as_policy(policy: Policy | str | os.PathLike[str]) -> Policy:
+def as_policy(
+    policy: Policy | str | os.PathLike[str], network: NetworkFactory | None = None
+) -> Policy:
+    policy = getattr(policy, "policy", policy)  # Of a `Run`, which may have no folder.
     if not isinstance(policy, Policy | str | os.PathLike):
         raise UsageError(f"Expected a policy, such as run.policy, or its path; got {policy!r:.80}.")
-    return policy if isinstance(policy, Policy) else load(policy)
+    return policy if isinstance(policy, Policy) else load(policy, network=network)
 
 
 def _find(path: Path, which: str) -> Path:
@@ -63,6 +69,8 @@ def _find(path: Path, which: str) -> Path:
         raise UsageError(f"There is no run folder or policy file {path}.")
     if not path.is_dir():
         return path
+    if (folder := RunFolder(path)).readable() is not folder:
+        path = folder.staged().path
     if not (file := path / POLICY_FILES[which]).exists():
         if inner := sorted([*path.glob("*/run.json"), *path.glob("*/*/*/run.json")]):
             raise UsageError(f"{path} is a folder of runs. Name one, such as {inner[0].parent}.")

@@ -81,6 +81,14 @@ class Part:
         return values.astype(self.dtype)
 
 
+_PART_WORDS = {
+    "path": "keys",
+    "dtype": "type",
+    "divisor": "upper bound",
+    "starts": "lowest values",
+    "counts": "numbers of values",
+    "stack": "stacked frames",
+}
 _FLOAT32_MAX = np.finfo(np.float32).max
 
 
@@ -148,7 +156,8 @@ class ActionGrid:
         return scaled[index] if self.kind == "choice" else scaled[index, ...]
 
     def describe(self) -> str:
-        return f"take {self.counts} values from {self.starts} on"
+        space = {"choice": "Discrete", "choices": "MultiDiscrete", "ordered": "a Box"}[self.kind]
+        return f"take {self.counts} values from {self.starts} on, as {space}"
 
     def agrees(self, other: Any, bounds: bool) -> bool:
         return (
@@ -205,8 +214,12 @@ class Spaces:
 
     def mismatch(self, other: "Spaces", *, bounds: bool = True) -> str | None:
         """How `other` differs from these spaces, if it does."""
-        if self.parts != other.parts:
+        if self.describe() != other.describe():
             return f"observations are [{other.describe()}], not [{self.describe()}]"
+        for ours, theirs in zip(self.parts, other.parts, strict=True):
+            for field, words in _PART_WORDS.items():
+                if (old := getattr(ours, field)) != (new := getattr(theirs, field)):
+                    return f"observations differ in the {words} of {ours.name!r}: {new}, not {old}"
         if self.action.shape != other.action.shape:
             return f"actions have shape {other.action.shape}, not {self.action.shape}"
         if not self.action.agrees(other.action, bounds):

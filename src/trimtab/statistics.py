@@ -87,9 +87,23 @@ def improvement(strata: Sequence[np.ndarray]) -> np.ndarray:
     """
     half, chances = len(strata) // 2, []
     for a, b in zip(strata[:half], strata[half:], strict=True):
-        wins = sum(np.sign(a - b[..., i, None]).mean(-1) for i in range(b.shape[-1]))
-        chances.append((1 + wins / b.shape[-1]) / 2)
+        both = np.concatenate([a, b], -1)
+        # Mann and Whitney's count of wins, from the sum of ranks.
+        n, m = a.shape[-1], b.shape[-1]
+        chances.append((_midranks(both)[..., :n].sum(-1) - n * (n - 1) / 2) / (n * m))
     return np.mean(chances, axis=0)
+
+
+def _midranks(values: np.ndarray) -> np.ndarray:
+    """From 0 on, along the last axis. Equal values share the mean of their ranks."""
+    order, size = np.argsort(values, -1), values.shape[-1]
+    steps = np.diff(np.take_along_axis(values, order, -1), prepend=-np.inf, append=np.inf) != 0
+    places = np.arange(size)
+    first = np.maximum.accumulate(np.where(steps[..., :-1], places, 0), -1)
+    last = np.minimum.accumulate(np.where(steps[..., 1:], places, size)[..., ::-1], -1)[..., ::-1]
+    ranks = np.empty(values.shape)
+    np.put_along_axis(ranks, order, (first + last) / 2, -1)
+    return ranks
 
 
 def bootstrap(

@@ -1,5 +1,6 @@
 """Users' names and values, as text that is safe to show or to use in a path."""
 
+import hashlib
 import json
 import re
 from collections.abc import Collection, Sequence
@@ -7,6 +8,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
+LONGEST_NAME = 80
 _HARMLESS = "\xa0\u200c\u200d\u3000"  # Spaces and joiners, which some scripts and emoji need.
 
 
@@ -29,7 +31,19 @@ def as_return(value: float) -> str:
 
 
 def as_file_name(label: str) -> str:
-    return re.sub(r"[^\w.=+-]+", "-", label).strip(".-")[:80] or "unnamed"
+    """A long one is cut, and ends in a hash of the whole, so that it stays unique."""
+    if len(name := _for_a_file(label)) <= LONGEST_NAME:
+        return name
+    return f"{name[: LONGEST_NAME - 11]}-{hashlib.sha256(name.encode()).hexdigest()[:10]}"
+
+
+def as_cut_file_name(label: str) -> str:
+    """How studies that were begun without those hashes name their folders."""
+    return _for_a_file(label)[:LONGEST_NAME]
+
+
+def _for_a_file(label: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "-", label).strip(".-") or "unnamed"
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:

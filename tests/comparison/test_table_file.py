@@ -1,5 +1,9 @@
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from trimtab.comparison import numbers
 from trimtab.comparison.table_file import read_curves
 from trimtab.errors import UsageError
 
@@ -54,3 +58,44 @@ def test_a_curve_that_ends_in_nan_has_diverged_and_gaps_are_reported(tmp_path):
     (curve,), (warning,) = read(tmp_path, HEADER + "a,E,0,1,\na,E,0,2,5\na,E,0,3,NaN\n")
     assert (curve.status, curve.returns.tolist()) == ("diverged", [5])
     assert "line 2" in warning
+
+
+CELLS = [
+    "1",
+    "-2.5",
+    "1.234",
+    "1,234",
+    "1,5",
+    "1e3",
+    "1.5E-2",
+    "nan",
+    "-inf",
+    "",
+    "2k",
+    "1e",
+    " 7 ",
+]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.lists(st.lists(st.sampled_from(CELLS), min_size=1, max_size=3), min_size=1, max_size=3))
+def test_reading_plain_chunks_at_once_changes_no_number_and_no_refusal(chunks):
+    column = numbers.Column()
+    for chunk in chunks:
+        column.add(chunk)
+    try:
+        expected = numbers._read_cells(sum(chunks, []), whole=False, point=".")  # noqa: RUF017
+    except numbers.Unreadable:
+        with pytest.raises(numbers.Unreadable):
+            column.read(whole=False, point=".")
+    else:
+        values, empty = column.read(whole=False, point=".")
+        assert empty.tolist() == [value is None for value in expected]
+        finite = np.where(np.isfinite(values), values, np.nan)
+        np.testing.assert_array_equal(finite, np.array(expected, float))
+
+
+def test_a_line_far_down_is_named_after_cells_with_line_breaks(tmp_path):
+    rows = [f'"a\nb",E,0,{step},1.5\n' for step in range(2_000)]
+    with pytest.raises(UsageError, match="line 4002: the return '1,5' has another decimal mark"):
+        read(tmp_path, HEADER + "".join(rows) + 'a,E,0,1,"1,5"\n')

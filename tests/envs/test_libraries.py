@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import DictInfoToList
 
 import trimtab
 from tests.helpers import FAMILIES, assert_same, train
@@ -45,6 +46,7 @@ VECTORS = {
     **{f"sync {mode.value}": functools.partial(sync, mode) for mode in AutoresetMode},
     # A wrapper stands for the user's own class: we cannot seed its episodes, so it autoresets.
     **{f"own {mode.value}": lambda mode=mode: VectorWrapper(sync(mode)) for mode in AutoresetMode},
+    **{f"listed {m.value}": lambda m=m: DictInfoToList(sync(m)) for m in AutoresetMode},
     "async same step": lambda: in_processes(AutoresetMode.SAME_STEP),
     "async next step": lambda: in_processes(AutoresetMode.NEXT_STEP),
     "async, no shared memory": lambda: in_processes(AutoresetMode.NEXT_STEP, shared_memory=False),
@@ -56,7 +58,9 @@ def test_no_transition_joins_two_episodes_and_no_ignored_action_counts(kind):
     with collecting(VECTORS[kind]) as collector:
         rows = collect(collector, 40)
     assert collector.step == sum(row.valid.sum() for row in rows)
-    assert (collector.step < 120) == (kind in ("own NextStep", "async, no shared memory"))
+    assert (collector.step < 120) == (
+        kind in ("own NextStep", "listed NextStep", "async, no shared memory")
+    )
     for env in range(3):
         expected_t = 0
         for row in (row for row in rows if row.valid[env]):

@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 import trimtab
-from tests.helpers import FAMILIES, box, spaces_of, train
+from tests.helpers import FAMILIES, box, spaces_of, train, untrained_on_purpose
 from tests.probes import Sampled, structured
 from trimtab import UsageError
 from trimtab.networks import features
@@ -13,6 +13,7 @@ WILD = {"td3": dict(exploration_sigma=5), "ppo": dict(initial_sigma=5)}
 
 
 @FAMILIES
+@untrained_on_purpose
 def test_actions_and_their_noise_are_scaled_per_dimension(agent):
     env = Sampled(box(1), spaces.Box(np.float32([2, -50]), np.float32([3, 10])))
     if agent == "td3":

@@ -56,6 +56,7 @@ def test_an_untidy_environment_gives_the_same_result(agent, kind):
     ],
 )
 @FAMILIES
+@pytest.mark.filterwarnings("ignore:.*replay still holds the old rewards")
 def test_a_bad_step_is_named_and_the_checkpoint_stays_good(agent, fault, message, tmp_path):
     with pytest.raises(EnvError, match=f"Faulty, at step 50: {message}"):
         train(

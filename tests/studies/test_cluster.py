@@ -128,6 +128,7 @@ def test_without_a_cluster_none_is_started(address, tmp_path, capsys, monkeypatc
 def test_only_changed_files_travel_and_replaced_blocks_go(tmp_path):
     node, driver = RunFolder(tmp_path / "node"), RunFolder(tmp_path / "driver")
     node.checkpoint.mkdir(parents=True)
+    node.write_record({"agent": "td3"})
     for name in ("steps-0-1", "steps-1-1"):
         (node.checkpoint / f"{name}.safetensors").write_text(name)
     transfer.apply(transfer.whole(node.path), driver)

@@ -4,7 +4,8 @@ import trimtab
 from tests.curves import write_run
 from trimtab.cli.main import main
 from trimtab.studies import design
-from trimtab.studies.jobs import Job, Standing, standing
+from trimtab.studies.jobs import Job
+from trimtab.studies.standing import Standing, standing
 from trimtab.studies.units import make_units
 
 BASE = 'agents = ["td3"]\nenvs = ["Pendulum-v1"]\n'

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import FAST, train
+from tests.helpers import FAST, train, untrained_on_purpose
 from tests.probes import Constant, Match
 from trimtab import UsageError
 from trimtab.agents.off_policy.diagnostics import smoothing_gap
@@ -33,6 +33,7 @@ def test_the_logged_gap_finds_a_known_curvature():
     assert run.diagnostics[-1]["smoothing_gap"] == pytest.approx(-(0.2**2), abs=0.015)
 
 
+@untrained_on_purpose
 def test_true_returns_run_past_the_time_limit():
     """An untrained critic says 0, and 44 steps are worth (1 − 0.9⁴⁴) / 0.1."""
     untrained = dict(learning_starts=60, last_layer_init=0, gamma=0.9, diagnostics_every=60)
@@ -42,6 +43,7 @@ def test_true_returns_run_past_the_time_limit():
     assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-6)
 
 
+@untrained_on_purpose
 def test_soft_returns_have_no_bonus_on_the_first_action():
     """Two steps of reward 1, by a unit Gaussian whose squashed entropy is 0.67."""
     settings = dict(
@@ -63,6 +65,7 @@ def test_a_trained_critic_is_compared_on_the_same_pairs():
     assert abs(row["value_bias"]) < 0.1 and 0 < row["value_bias_se"] < 0.02
 
 
+@untrained_on_purpose
 def test_dm_control_is_played_past_its_time_limit():
     kwargs = {"task_kwargs": {"time_limit": 0.03}}
     settings = dict(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import trimtab
-from tests.helpers import assert_same, box, stop_at, train
+from tests.helpers import assert_same, box, stop_at, train, untrained_on_purpose
 from tests.probes import Constant, Match, Sampled
 from trimtab import UsageError
 from trimtab.training.schedules import Chunked
@@ -112,6 +112,7 @@ def test_the_buffer_is_updated_in_place(monkeypatch):
     assert programs[0].alias_size_in_bytes > 2e7 and programs[0].temp_size_in_bytes < 2e5
 
 
+@untrained_on_purpose
 def test_init_from_starts_with_the_networks_and_the_normaliser(finished, tmp_path):
     tune = functools.partial(
         train, "sac", "Pendulum-v1", 20, env_kwargs={"g": 3.0}, init_from=finished.path

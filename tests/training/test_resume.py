@@ -206,6 +206,7 @@ def test_an_unknown_environment_is_never_replayed(tmp_path, capsys):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*replay still holds the old rewards")
 def test_a_replay_that_goes_astray_is_recorded_as_inexact(pendulum, tmp_path):
     pendulum(out=tmp_path, callback=stop_at(130))
     trimtab.resume(tmp_path, env_kwargs={"g": 1.0, **SHORT})

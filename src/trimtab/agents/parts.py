@@ -73,7 +73,9 @@ class Networks:
         """Each network's outputs and next state. The native kernels give them a thread each."""
         if not self._custom:
             return self.architectures[role].apply_each(nets, inputs, training)
-        results = [self._custom[role].apply(*net, inputs, training) for net in nets]
+        # Left to itself a GPU rounds float32 inputs to TF32. A product's own precision still holds.
+        with jax.default_matmul_precision("highest"):
+            results = [self._custom[role].apply(*net, inputs, training) for net in nets]
         expected = (len(inputs.vector), self.architectures[role].outputs)
         for outputs, _ in results:
             if outputs.shape != expected:

@@ -3,7 +3,6 @@
 import os
 import secrets
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,6 +16,7 @@ from trimtab.config.common import Config
 from trimtab.config.fields import parse
 from trimtab.errors import UsageError
 from trimtab.networks.interface import NetworkFactory
+from trimtab.paths import as_path
 from trimtab.runs import arrays
 from trimtab.runs.formats import Format
 from trimtab.seeding import Stream
@@ -40,7 +40,6 @@ class Acting:
         network: NetworkFactory | None,
         env: dict[str, Any],
     ):
-        backend.use_compilation_cache()
         self.config, self.spaces, self.env = config, spaces, env
         # Whatever precision training used, so that an export can give the same actions.
         self.model = _MODELS[config.family](config.replace(precision="float32"), spaces, network)
@@ -99,7 +98,7 @@ class Policy:
             "env": acting.env,
             "step": self.step,
         }
-        arrays.write(Path(path), POLICY_FORMAT, arrays.by_name(self._weights), metadata)
+        arrays.write(as_path(path), POLICY_FORMAT, arrays.by_name(self._weights), metadata)
 
     def __repr__(self) -> str:
         return f"<Policy of {self._acting.config.name} at step {self.step:,}>"

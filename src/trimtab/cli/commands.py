@@ -1,11 +1,11 @@
 """The commands about one run or agent. Results go to standard output."""
 
 import dataclasses
+import functools
 import json
 import re
 import secrets
 import shlex
-import sys
 import time
 from argparse import Namespace
 from pathlib import Path
@@ -13,11 +13,13 @@ from statistics import fmean
 from typing import Any
 
 import trimtab
+from trimtab import console
 from trimtab.cli import many, parser, setting_flags
 from trimtab.config.common import Config
 from trimtab.config.file import read_settings
 from trimtab.config.presets import PRESETS, preset
 from trimtab.errors import UsageError
+from trimtab.runs.folder import RunFolder
 from trimtab.studies.jobs import ENV_ARGUMENTS
 from trimtab.text import as_file_name, as_return, printable
 from trimtab.types import Evaluation
@@ -41,11 +43,11 @@ def train(arguments: Namespace) -> None:
             re.search(rf"\b{re.escape(name)}\b", str(error)) for name in in_file - set(flags)
         )
         raise UsageError(f"{arguments.config}: {error}" if from_file else str(error)) from None
-    # Kept in the arguments, so that an interruption can name the folder.
     arguments.run = arguments.out or _new_folder(config.name, arguments.env)
     if "seeds" in options or parser.given(arguments, *many.PLACEMENT):
         many.train_seeds(arguments, config, options)
         return
+    arguments.advice = functools.partial(_advice, arguments.run, _stamp(arguments.run))
     run = trimtab.train(
         config,
         arguments.env,
@@ -66,34 +68,39 @@ def _new_folder(agent: str, env: str) -> Path:
 
 def resume(arguments: Namespace) -> None:
     options = parser.given(arguments, "steps", "kernels", "env", *ENV_ARGUMENTS)
+    arguments.advice = functools.partial(_advice, arguments.run, None)
     _print_run(
         trimtab.resume(arguments.run, progress=not arguments.quiet, **options), arguments.run
     )
 
 
-def explain_interruption(arguments: Namespace) -> None:
-    if (again := getattr(arguments, "again", None)) is not None:
-        print(f"To continue, repeat the command{again}.", file=sys.stderr)
-    elif (
-        arguments.command in ("train", "resume")
-        and Path(getattr(arguments, "run", ""), "run.json").exists()
-    ):
-        print(f"Continue with: trimtab resume {shlex.quote(str(arguments.run))}", file=sys.stderr)
+def _stamp(run: Any) -> int | None:
+    record = RunFolder(run).readable().record
+    return record.stat().st_mtime_ns if record.exists() else None
+
+
+def _advice(run: Any, stamp_before: int | None) -> str | None:
+    """For after an interruption."""
+    if (stamp := _stamp(run)) is None:
+        return None
+    if stamp == stamp_before:
+        return f"The run that was in {run} is unchanged."
+    return f"Continue with: trimtab resume {shlex.quote(str(run))}"
 
 
 def _print_run(run: "trimtab.Run", folder: object) -> None:
     if run.evaluations:
         _print_evaluation(run.evaluations[-1])
-    print(f"Finished at step {run.step:,}. The run is in {folder}")
+    console.write(f"Finished at step {run.step:,}. The run is in {folder}")
 
 
 def _print_evaluation(evaluation: Evaluation) -> None:
-    print(
+    console.write(
         f"Return {as_return(evaluation.mean)} ± {as_return(evaluation.std)} over "
         f"{len(evaluation.returns)} episode(s) of mean length {fmean(evaluation.lengths):,.0f}"
     )
     for key, value in evaluation.metrics.items():
-        print(f"  {printable(key)}: {value:.4g}")
+        console.write(f"  {printable(key)}: {value:.4g}")
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -104,10 +111,12 @@ def evaluate(arguments: Namespace) -> None:
         arguments.episodes, arguments.seed, arguments.max_steps
     )
     policy = trimtab.load(arguments.run, arguments.which)
-    source = policy_source(policy, arguments.env, arguments.env_kwargs)
+    source = policy_source(
+        policy, arguments.env, arguments.env_kwargs, render=bool(arguments.video)
+    )
     if arguments.video:
         film(policy, source, arguments.video, seed, max_steps, arguments.sample)
-        print(f"Wrote {arguments.video}", file=sys.stderr)
+        console.say(f"Wrote {arguments.video}")
     evaluation = trimtab.evaluate(
         policy,
         source,
@@ -118,7 +127,7 @@ def evaluate(arguments: Namespace) -> None:
         sample=arguments.sample,
     )
     if arguments.json:
-        print(
+        console.write(
             json.dumps(
                 {"mean": evaluation.mean, "std": evaluation.std, **dataclasses.asdict(evaluation)}
             )
@@ -131,7 +140,7 @@ def export(arguments: Namespace) -> None:
     from trimtab.outputs.onnx.export import describe_inputs
 
     policy = trimtab.load(arguments.run, arguments.which)
-    print(f"Wrote {trimtab.export(policy, arguments.file)}\n{describe_inputs(policy)}")
+    console.write(f"Wrote {trimtab.export(policy, arguments.file)}\n{describe_inputs(policy)}")
 
 
 def _toml(value: Any) -> str:
@@ -144,7 +153,7 @@ def agents(arguments: Namespace) -> None:
         lines.append("\n`trimtab agents NAME` shows an agent's settings, and how it differs.")
     else:
         lines = _settings_file(preset(arguments.name))
-    sys.stdout.write("".join(f"{line}\n" for line in lines))  # At once, for `| head`.
+    console.write(*lines)
 
 
 def _settings_file(config: Config) -> list[str]:

@@ -2,17 +2,18 @@
 
 import json
 import shlex
-import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import trimtab
+from trimtab import console
 from trimtab.cli import parser, setting_flags
 from trimtab.config.common import Config
 from trimtab.config.fields import parse
 from trimtab.config.file import read_toml
 from trimtab.errors import TrimtabError, UsageError
+from trimtab.paths import as_path
 from trimtab.studies import design
 from trimtab.studies.jobs import Job
 from trimtab.text import aligned, printable
@@ -34,11 +35,12 @@ def train_seeds(arguments: Namespace, config: Config, options: dict[str, Any]) -
     steps = parse("steps", options.pop("steps", design.DEFAULT_STEPS), least=1)
     design.check_environment(arguments.env, options)
     if arguments.init_from:
-        if not Path(arguments.init_from).expanduser().exists():
+        if not as_path(arguments.init_from).exists():
             raise UsageError(f"There is no run folder or policy file {arguments.init_from}.")
         options["init_from"] = arguments.init_from
     jobs = [Job(f"seed-{seed}", config, arguments.env, seed, steps, options) for seed in seeds]
-    arguments.again = "" if arguments.out else f" with --out {shlex.quote(str(arguments.run))}"
+    again = "" if arguments.out else f" with --out {shlex.quote(str(arguments.run))}"
+    arguments.advice = lambda: _advice(arguments, again)
     done = conduct(
         jobs,
         arguments.run,
@@ -52,9 +54,9 @@ def train_seeds(arguments: Namespace, config: Config, options: dict[str, Any]) -
 def study(arguments: Namespace) -> None:
     if arguments.study is None:
         rows = [[name, read_toml(path)["summary"]] for name, path in design.BUILT_IN.items()]
-        _write([*aligned(rows), "", "`trimtab study NAME --dry-run` lists a study's runs."])
+        console.write(*aligned(rows), "", "`trimtab study NAME --dry-run` lists a study's runs.")
         return
-    arguments.again = ""
+    arguments.advice = lambda: _advice(arguments, "")
     done = trimtab.study(
         arguments.study,
         arguments.out,
@@ -69,9 +71,20 @@ def study(arguments: Namespace) -> None:
         rows = [[r.agent, r.env, str(r.seed), f"{r.steps:,}", r.status] for r in done.runs]
         lines = aligned([["Agent", "Environment", "Seed", "Steps", "Status"], *rows], right={2, 3})
         total = f"{len(done.runs):,} run(s) and {sum(run.steps for run in done.runs):,} steps"
-        _write([*lines, "", f"{total}, into {done.path}, from {design.locate(arguments.study)}"])
+        console.write(
+            *lines, "", f"{total}, into {done.path}, from {design.locate(arguments.study)}"
+        )
     else:
         _conclude(done, arguments.out or done.path.relative_to(Path.cwd()))
+
+
+def _advice(arguments: Namespace, again: str) -> str:
+    if arguments.overwrite:
+        return (
+            "Runs are replaced only as the new ones begin to learn. If any has, repeat the command "
+            f"without --overwrite{again} to continue; otherwise the old runs are unchanged."
+        )
+    return f"To continue, repeat the command{again}."
 
 
 def _conclude(done: "Study", folder: object) -> None:
@@ -85,7 +98,7 @@ def _conclude(done: "Study", folder: object) -> None:
         table = [f"For the verdicts: trimtab compare {quoted}"]
     lines = [*table, "", f"For the curves: trimtab report {quoted}"] if table else []
     count = sum(run.status == "finished" for run in done.runs)
-    _write([*lines, f"Finished {count} of {len(done.runs)} run(s). They are in {folder}"])
+    console.write(*lines, f"Finished {count} of {len(done.runs)} run(s). They are in {folder}")
     if done.failed:
         causes = [
             f"\n  {printable(f'{run.agent} on {run.env}, seed {run.seed}')}: {run.error}"
@@ -112,18 +125,14 @@ def compare(arguments: Namespace) -> None:
         "latex": result.to_latex,
         "curves": result.to_curves,
     }
-    _write([forms[arguments.form]().rstrip("\n")])
+    console.write(forms[arguments.form]().rstrip("\n"))
     if arguments.form in ("csv", "latex", "curves"):  # A reader of these would not see them.
         for warning in result.to_dict()["warnings"]:
-            print(f"Warning: {printable(warning)}", file=sys.stderr)
+            console.say(f"Warning: {printable(warning)}")
 
 
 def report(arguments: Namespace) -> None:
     options = _comparison_options(arguments)
     trimtab.report(*arguments.paths, out=arguments.out, figures=arguments.figures, **options)
     figures = f", and the figures in {arguments.figures}" if arguments.figures else ""
-    print(f"Wrote {arguments.out}{figures}")
-
-
-def _write(lines: list[str]) -> None:
-    sys.stdout.write("".join(f"{line}\n" for line in lines))
+    console.write(f"Wrote {arguments.out}{figures}")

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 import trimtab
 from trimtab.cli.setting_flags import add_settings
-from trimtab.errors import UsageError, suggest
+from trimtab.config.synonyms import suggest_setting
+from trimtab.errors import UsageError
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,7 +26,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     if unknown:
         flags = commands.choices[arguments.command]._option_string_actions
         word = unknown[0].partition("=")[0]
-        raise UsageError(f"Unknown argument {word}.{suggest(word, flags)}")
+        raise UsageError(f"Unknown argument {word}.{suggest_setting(word, flags)}")
     return arguments
 
 

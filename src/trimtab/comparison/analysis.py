@@ -51,6 +51,9 @@ def analyze(curves: list[Curve], options: Options, warnings: list[str]) -> Findi
         found.scores += [_summary(own, table[env][agent], end) for agent, own in agents.items()]
     warnings += [f"{', '.join(envs)}: {flaw}" for flaw, envs in flaws.items()]
     found.tests = _tests(table, options)
+    steps = {score.env: score.step for score in found.scores}
+    for test in found.tests:
+        test.verdict += f" {verdicts.where([steps[test.env]])}"
     _aggregate(found, table, options)
     found.verdicts = verdicts.overall(found)
     return found

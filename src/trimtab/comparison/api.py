@@ -8,6 +8,7 @@ from typing import Any, Literal
 from trimtab.comparison import formats
 from trimtab.comparison.analysis import Options, analyze
 from trimtab.comparison.curve import Curve
+from trimtab.comparison.endings import with_short_seeds_marked
 from trimtab.comparison.findings import Findings
 from trimtab.comparison.gathering import gather
 from trimtab.config.fields import parse
@@ -88,7 +89,7 @@ def examine(
         {env: _range(env, ends) for env, ends in (ranges or {}).items()},
     )
     warnings: list[str] = []
-    curves = gather(paths, warnings)
+    curves = with_short_seeds_marked(gather(paths, warnings), options.at)
     return curves, analyze(curves, options, warnings)
 
 

@@ -26,6 +26,9 @@ class Curve:
     settings: dict[str, Any] = field(default_factory=dict)  # Without the neutral ones.
     foreign: frozenset[str] = frozenset()  # The settings that do not come with the agent's name.
     diagnostics: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    short: bool = False  # It is unfinished only beside its agent's other seeds.
+    task: str | None = None  # Where it was evaluated, with the arguments. A CSV file does not say.
+    named_env: bool = False  # Whether `env` is a study's own name for it.
 
     @property
     def counts(self) -> bool:

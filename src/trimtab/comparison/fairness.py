@@ -1,5 +1,6 @@
 """Warnings about whatever makes a comparison measure something besides the agents."""
 
+import re
 from collections import Counter
 
 from trimtab.comparison import scores
@@ -40,10 +41,22 @@ def about(curves: list[Curve], end: int, chosen: bool) -> list[str]:
             "the runs were evaluated at different steps, so their scores rest on different "
             "numbers of evaluations."
         )
+    tasks = {(curve.task, curve.agent): None for curve in curves if curve.task}
+    if len({_without_module(task) for task, _ in tasks}) > 1:
+        described = "; ".join(f"{task} for {agent}" for task, agent in tasks)
+        warnings.append(
+            f"the runs were evaluated on different tasks, so their returns may not be comparable: "
+            f"{described}. Give them the same eval_env and eval_env_kwargs."
+        )
     if names := differing_besides_agent(curves):
         described = "; ".join(_values(name, curves) for name in names)
         warnings.append(f"the runs differ in settings besides the agent: {described}.")
     return warnings
+
+
+def _without_module(task: str) -> str:
+    """`module:Id-v0` is `Id-v0`."""
+    return re.sub(r"^[\w.]+:(?=\S+-v\d)", "", task)
 
 
 def _same_evaluations(curves: list[Curve], end: int) -> bool:

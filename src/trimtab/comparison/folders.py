@@ -14,21 +14,37 @@ import numpy as np
 from trimtab.comparison.curve import NEUTRAL, Curve
 from trimtab.config.presets import PRESETS, preset
 from trimtab.errors import UsageError
+from trimtab.runs import ownership, replacement
 from trimtab.runs.folder import RunFolder
 
 
-def find_runs(path: Path) -> Iterator[RunFolder]:
-    """At any depth, with seed-10 after seed-9."""
+def find_runs(path: Path, warnings: list[str]) -> Iterator[RunFolder]:
+    """At any depth, also inside a run, with seed-10 after seed-9. Whatever may be a run and is not
+    taken for one is named."""
+
+    def unreadable(error: OSError) -> None:
+        warnings.append(f"Cannot read {error.filename}: {error.strerror}. It is left out.")
+
     seen = set()
-    for parent, children, names in os.walk(path, followlinks=True):
-        folder = RunFolder(parent)
-        if (real := folder.path.resolve()) in seen:
+    for parent, children, names in os.walk(path, onerror=unreadable, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
             children.clear()
-        elif folder.record.name in names or folder.failure.name in names:
-            children.clear()
-            yield folder
+            continue
         seen.add(real)
         children[:] = sorted((name for name in children if name[0] != "."), key=_natural)
+        is_seed = re.fullmatch(r"seed-\d+", os.path.basename(parent))
+        if not (is_seed or "run.json" in names or "failure.json" in names):
+            continue
+        folder = RunFolder(parent)
+        whole = folder.readable()
+        if whole.record.exists() and not os.access(whole.record, os.R_OK):
+            warnings.append(f"Cannot read {whole.record}. Its run is left out.")
+        elif ownership.is_run_record(whole) or (not whole.record.exists() and whole.read_failure()):
+            yield folder
+        elif whole.record.exists():
+            warnings.append(f"{whole.record} is no record of a Trimtab run, and is skipped.")
+        elif is_seed:
+            warnings.append(f"{parent} has no run.json, and is left out.")
 
 
 def _natural(name: str) -> str:
@@ -36,13 +52,16 @@ def _natural(name: str) -> str:
 
 
 def read_run(folder: RunFolder) -> Curve:
-    origin = os.path.relpath(folder.path)
+    origin, superseded = os.path.relpath(folder.path), replacement.is_superseded(folder)
+    folder = folder.readable()
     if not folder.record.exists():
         failure, nothing = folder.read_failure(), np.zeros(0)
         agent, env, seed = (str(failure.get(key)) for key in ("agent", "env", "seed"))
         return Curve(agent, env, seed, origin, nothing, nothing, None, "failed", failure["error"])
     record = folder.read_record()
     status, error = folder.outcome(record)
+    if superseded:
+        status, error = "unfinished", "It is an old run, which a study has yet to overwrite."
     labels = record.get("study") or {}
     columns = _read_columns(folder.evaluations)
     steps, returns = columns.get("return", (np.zeros(0), np.zeros(0)))
@@ -67,6 +86,8 @@ def read_run(folder: RunFolder) -> Curve:
             if own.get(name) != value and name not in labels.get("varied", ())
         ),
         _read_columns(folder.diagnostics),
+        task=_env_label(record["eval_env"] or record["env"]),
+        named_env="env" in labels,
     )
 
 
@@ -93,6 +114,8 @@ def _read_columns(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         table = np.array([[float(cell or "nan") for cell in row] for row in rows if row])
         columns = dict(zip(header, table.reshape(-1, len(header)).T, strict=True))
         steps = columns.pop("step")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, KeyError, csv.Error) as error:
         raise UsageError(f"{path} is damaged, or was saved by another program: {error}.") from error
     finite = {name: np.isfinite(values) for name, values in columns.items()}

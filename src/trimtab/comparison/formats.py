@@ -12,7 +12,8 @@ from trimtab.comparison import layout
 from trimtab.comparison.curve import Curve
 from trimtab.comparison.findings import Findings
 from trimtab.comparison.layout import Table
-from trimtab.comparison.table_file import COLUMNS, DIAGNOSTIC
+from trimtab.comparison.table_file import FORMULA
+from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC
 from trimtab.text import aligned, printable
 
 _WIDTH = 100
@@ -128,7 +129,7 @@ def curves_as_csv(curves: list[Curve]) -> str:
     """What `read_curves` reads back. It has no way to say that a run is unfinished or failed."""
     rows = []
     for curve in curves:
-        if curve.status in ("finished", "diverged"):
+        if curve.status in ("finished", "diverged") or curve.short:
             names = {name: _inert(getattr(curve, name)) for name in ("agent", "env", "seed")}
             rows += [{**names, "step": int(step), **cells} for step, cells in _by_step(curve)]
     more = {name for row in rows for name in row} - set(COLUMNS)
@@ -158,4 +159,4 @@ def _inert(value: Any) -> Any:
     """A spreadsheet must not take a name for a formula."""
     if not isinstance(value, str):
         return value
-    return f"'{printable(value)}" if re.match(r"\s*[=+@-]", value) else printable(value)
+    return f"'{printable(value)}" if re.match(FORMULA, value) else printable(value)

@@ -9,6 +9,7 @@ from trimtab.comparison.curve import Curve, differing_besides_agent, grouped
 from trimtab.comparison.folders import find_runs, read_run
 from trimtab.comparison.table_file import read_curves
 from trimtab.errors import UsageError
+from trimtab.paths import as_path
 from trimtab.text import as_label
 
 
@@ -22,19 +23,20 @@ def gather(paths: Sequence[str | os.PathLike[str]], warnings: list[str]) -> list
             raise UsageError(
                 f"Expected a folder or a CSV file, each as an argument; got {given!r:.80}."
             )
-        path = Path(given).expanduser()
+        path = as_path(given)
         if not path.exists():
             raise UsageError(f"There is no folder or file {path}.")
         if path.is_dir():
-            if not (folders := list(find_runs(path))):
-                raise UsageError(f"{path} holds no runs. Name a CSV file of curves itself.")
+            if not (folders := list(find_runs(path, warnings))):
+                hint = " ".join(warnings[-3:]) or "Name a CSV file of curves itself."
+                raise UsageError(f"{path} holds no runs. {hint}")
             curves = [read_run(one) for one in folders if one.path.resolve() not in seen]
             seen |= {one.path.resolve() for one in folders}
         else:
             curves = [] if path.resolve() in seen else read_curves(path, warnings)
             seen.add(path.resolve())
         found += [(str(path), curve) for curve in curves]
-    curves = _by_settings([curve for _, curve in found])
+    curves = _by_settings(_by_task([curve for _, curve in found]))
     curves = _without_repeats(_by_argument([given for given, _ in found], curves), warnings)
     for kind in ("agent", "env"):
         spellings: dict[str, str] = {}
@@ -42,6 +44,23 @@ def gather(paths: Sequence[str | os.PathLike[str]], warnings: list[str]) -> list
             if (other := spellings.setdefault(name.casefold(), name)) != name:
                 warnings.append(f"{other!r} and {name!r} differ only in case, and are kept apart.")
     return curves
+
+
+def _by_task(curves: list[Curve]) -> list[Curve]:
+    """The task is where a run is evaluated. Where it trained is then one of its settings."""
+    trained_on: dict[str, set[str]] = {}
+    for curve in curves:
+        if curve.task and not curve.named_env:
+            trained_on.setdefault(curve.task, set()).add(curve.env)
+
+    def moved(curve: Curve) -> Curve:
+        if not curve.task or curve.named_env or len(trained_on[curve.task]) == 1:
+            return curve
+        settings = curve.settings | {"eval_env": None, "trained_on": curve.env}
+        foreign = curve.foreign | {"trained_on"}
+        return dataclasses.replace(curve, env=curve.task, settings=settings, foreign=foreign)
+
+    return [moved(curve) for curve in curves]
 
 
 def _by_settings(curves: list[Curve]) -> list[Curve]:

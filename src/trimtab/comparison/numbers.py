@@ -3,10 +3,14 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 MISSING = frozenset({"", "-", "–", "na", "n/a", "#n/a", "null", "none"})
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)|#num!")
 _SPELLINGS = str.maketrans({"−": "-", "–": "-"} | dict.fromkeys(" \xa0\u202f\u2009_'’"))
+_PLAIN = str.maketrans(dict.fromkeys("0123456789.,+-eEnNaAiIfF"))
 _MULTIPLIERS = {"k": 1e3, "m": 1e6}
 
 
@@ -19,12 +23,74 @@ _BY_POINT = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 class Unreadable(ValueError):
-    def __init__(self, index: int, why: str):
+    def __init__(self, cell: str, why: str):
         super().__init__(why)
-        self.index = index
+        self.cell, self.index = cell, -1
 
 
-def read_column(cells: Sequence[str], *, whole: bool, point: str | None) -> list[float | None]:
+class Numbers(NamedTuple):
+    values: np.ndarray  # NaN where the cell is empty, or says so.
+    empty: np.ndarray
+
+
+class Column:
+    """Takes cells a chunk at a time. Most chunks are plain, and are converted at once. Of those it
+    keeps one cell that shows their decimal mark, to be read with all cells of the other chunks."""
+
+    def __init__(self) -> None:
+        self._chunks: list[Numbers] = []
+        self._size = 0
+        self._kept: list[str] = []
+        self._places: list[int] = []
+        self._shown: set[str] = set()
+
+    def add(self, cells: Sequence[str]) -> None:
+        plain, proof = _read_plain(cells)
+        if plain is None:
+            self._kept += cells
+            self._places += range(self._size, self._size + len(cells))
+            plain = Numbers(np.zeros(len(cells)), np.zeros(len(cells), bool))
+        elif proof and (mark := "." if "." in proof else ",") not in self._shown:
+            self._shown.add(mark)
+            self._kept.append(proof)
+            self._places.append(self._size + cells.index(proof))
+        self._chunks.append(plain)
+        self._size += len(cells)
+
+    def read(self, *, whole: bool, point: str | None) -> Numbers:
+        values, empty = map(np.concatenate, zip(*self._chunks, strict=True))
+        try:
+            rest = _read_cells(self._kept, whole=whole, point=point)
+        except Unreadable as error:
+            error.index = self._places[self._kept.index(error.cell)]
+            raise
+        values[self._places] = np.array(rest, float)
+        empty[self._places] = [value is None for value in rest]
+        return Numbers(values, empty)
+
+
+def _read_plain(cells: Sequence[str]) -> tuple[Numbers | None, str | None]:
+    """If Python's `float` reads the cells as meant: those, and any that proves the decimal mark."""
+    text = "".join(cells)
+    if text.translate(_PLAIN) or ("." in text and "," in text):
+        return None, None
+    proof = None
+    for mark, other in (".,", ",."):
+        if mark in text:
+            proving = (c for c in cells if mark in c and not _BY_POINT[other].fullmatch(c.lower()))
+            if (proof := next(proving, None)) is None:
+                return None, None
+    empty = np.zeros(len(cells), bool)
+    if "," in text or "" in cells:
+        empty = np.array([not cell for cell in cells])
+        cells = [cell.replace(",", ".") or "nan" for cell in cells]
+    try:
+        return Numbers(np.fromiter(map(float, cells), float, len(cells)), empty), proof
+    except ValueError:
+        return None, None
+
+
+def _read_cells(cells: Sequence[str], *, whole: bool, point: str | None) -> list[float | None]:
     """None for an empty cell, and NaN for one that says so.
 
     "1,234" has two readings, so the other cells decide which mark is the decimal one. If none can,
@@ -38,14 +104,14 @@ def read_column(cells: Sequence[str], *, whole: bool, point: str | None) -> list
             continue
         fits = [mark for mark, pattern in _BY_POINT.items() if pattern.fullmatch(text)]
         if not fits:
-            raise Unreadable(cells.index(cell), "is not a number")
+            raise Unreadable(cell, "is not a number")
         if len(fits) == 1:
             proofs.setdefault(fits[0], cell)
         elif "." in text or "," in text:
             unclear.append(cell)
         if len(proofs) > 1:
             other = proofs["," if fits[0] == "." else "."]
-            raise Unreadable(cells.index(cell), f"has another decimal mark than {other!r} above")
+            raise Unreadable(cell, f"has another decimal mark than {other!r} above")
     if proofs:
         point = next(iter(proofs))
     elif unclear and whole and not any(cell.strip()[-1] in "kKmM" for cell in unclear):
@@ -53,7 +119,7 @@ def read_column(cells: Sequence[str], *, whole: bool, point: str | None) -> list
     elif unclear and (point is None or any(point not in cell for cell in unclear)):
         cell = next(cell for cell in unclear if point is None or point not in cell)
         raise Unreadable(
-            cells.index(cell),
+            cell,
             "could have a decimal mark or a thousands mark. Save it with more or fewer decimals, "
             "or without thousands marks",
         )

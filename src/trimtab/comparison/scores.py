@@ -33,7 +33,8 @@ def shared_step(curves: Sequence[Curve]) -> int:
 
 
 def is_near(curve: Curve, step: float) -> bool:
-    return bool(np.abs(curve.steps - step).min() <= _NEAR * step)
+    after = int(np.searchsorted(curve.steps, step))
+    return bool(np.abs(curve.steps[max(0, after - 1) : after + 1] - step).min() <= _NEAR * step)
 
 
 def until(curve: Curve, end: int) -> tuple[np.ndarray, np.ndarray]:
@@ -42,13 +43,28 @@ def until(curve: Curve, end: int) -> tuple[np.ndarray, np.ndarray]:
     return steps, np.interp(steps, curve.steps, curve.returns)
 
 
+def _highest_mean(curves: Sequence[Curve], grid: np.ndarray) -> float:
+    """The first step at which the mean curve is highest. `grid` has every corner in its range.
+
+    The sum of the curves is built from the changes of their slopes, since reading every curve at
+    every step would cost the square of the seeds where their steps are not aligned.
+    """
+    bends = np.zeros(len(grid) + 1, np.longdouble)
+    for curve in curves:
+        slopes = np.diff(curve.returns.astype(np.longdouble)) / np.diff(curve.steps)
+        np.add.at(bends, np.searchsorted(grid, curve.steps), np.diff(slopes, prepend=0, append=0))
+    rise = np.append(0, np.cumsum(np.cumsum(bends)[: len(grid) - 1] * np.diff(grid)))
+    rounding = 1e-12 * sum(np.abs(curve.returns).max() for curve in curves)
+    return float(grid[np.argmax(rise >= rise.max() - rounding)])
+
+
 def score(curves: Sequence[Curve], rule: str, start: int, end: int) -> np.ndarray:
     """The scores [N] of one agent's seeds. `start` is where all curves in the table have begun."""
     grid = np.unique(np.concatenate([until(curve, end)[0] for curve in curves]))
     if rule == "best":
         grid = grid[grid >= min(end, max(curve.steps[0] for curve in curves))]
-        values = np.array([np.interp(grid, curve.steps, curve.returns) for curve in curves])
-        return values[:, values.mean(0).argmax()]
+        best = _highest_mean(curves, grid)
+        return np.array([np.interp(best, curve.steps, curve.returns) for curve in curves])
     scores = []
     for curve in curves:
         steps, returns = until(curve, end)

@@ -1,6 +1,7 @@
 """Findings in plain words."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -18,6 +19,12 @@ def number(value: float) -> str:
 
 def p_value(value: float) -> str:
     return f"{value:.3g}" if value >= 1e-12 else "<1e-12"
+
+
+def where(steps: Collection[int]) -> str:
+    if min(steps) == max(steps):
+        return f"Compared at step {min(steps):,}."
+    return f"Compared at each environment's own step, from {min(steps):,} to {max(steps):,}."
 
 
 def of_test(test: Test, a: np.ndarray, b: np.ndarray, tests: int, wanted: float | None) -> str:
@@ -78,6 +85,8 @@ def overall(found: Findings) -> list[str]:
             if (fewest := _fewest_seeds(found, ahead, behind)) < TRUSTED_SEEDS:
                 doubt = f", but {fewest} seeds are too few to trust that"
             said.append(f"{verdict} (95% interval {low:.0%} to {high:.0%}){doubt}.")
+    steps = [one.step for one in found.scores if one.env in found.ranges]
+    said = [f"{verdict} {where(steps)}" for verdict in said]
     if found.scores and not found.tests:
         said.append("No environment has two agents, so there is nothing to test.")
     return said + each

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from trimtab.config.fields import Default, parse, setting
-from trimtab.errors import UsageError, suggest
+from trimtab.config.synonyms import suggest_setting
+from trimtab.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ class Config:
     )
     conv_padding: bool = setting(True, "Pad a convolution's input by half its kernel.")
     precision: Literal["float32", "bfloat16"] = setting(
-        "float32", "Inputs of the update's matrix products. Weights and acting stay float32."
+        "float32", "Inputs of training's matrix products. Weights and saved policies stay float32."
     )
     kernels: Literal["auto", "native", "xla"] = setting(
         "auto", "What computes the dense layers; auto: the native kernels wherever they can run."
@@ -127,9 +128,8 @@ class Config:
         known = self.to_dict()
         for name in settings:
             if name not in known:
-                raise UsageError(
-                    f"Unknown setting {name!r} for an {self.family} agent.{suggest(name, known)}"
-                )
+                hint = suggest_setting(name, known)
+                raise UsageError(f"Unknown setting {name!r} for an {self.family} agent.{hint}")
         return dataclasses.replace(self, **settings)
 
     def to_dict(self) -> dict[str, Any]:
@@ -148,9 +148,5 @@ def cap_defaults(config: ConfigT, **caps: int) -> ConfigT:
     """Lower counts to their caps, except those that the user set."""
     counts = {name: getattr(config, name) for name in caps}
     return config.replace(
-        **{
-            name: Default(min(n, caps[name]))
-            for name, n in counts.items()
-            if isinstance(n, Default)
-        }
+        **{name: Default(min(n, caps[name])) for name, n in counts.items() if type(n) is Default}
     )

@@ -23,6 +23,10 @@ class Default(int):
     """A count that the user did not choose, which Trimtab may therefore fit to the run."""
 
 
+class Inherited(Default):
+    """A default as it was fitted to an earlier seed's run. It is not fitted again."""
+
+
 def setting(default: Any, help: str, **bounds: float) -> Any:
     """Declare a setting. The bounds are `least`, `above` and `most`."""
     return dataclasses.field(default=default, metadata={"help": help, "bounds": bounds})

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.errors import UsageError
+from trimtab.paths import as_path
 
 MAX_BYTES = 2**20
 
@@ -16,6 +17,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
+        path = as_path(path)
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is over 1 MiB, too large for a settings file.")
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -33,7 +35,7 @@ def by_setting_name(table: Mapping[str, Any], where: object) -> dict[str, Any]:
     """Names may be spelled as flags are, with `-` for `_`."""
     settings = {}
     for key, value in table.items():
-        name = key.lower().replace("-", "_")
+        name = str(key).lower().replace("-", "_")
         if name in settings:
             raise UsageError(f"{where} sets {name} twice.")
         settings[name] = value

@@ -2,8 +2,9 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from trimtab.errors import EnvError
 from trimtab.spaces import Spaces, Unusable
 from trimtab.types import Observations
 
+STEP_LIMIT = 10_000  # Of an evaluation episode, in environments that state none.
 _SCALARS = (float, int, np.floating, np.integer, np.bool_)
 
 
@@ -24,6 +26,7 @@ class Outcome(NamedTuple):
     truncated: np.ndarray
     valid: np.ndarray  # False if the environment reset itself and ignored the action.
     infos: list[dict[str, float]]
+    task_rewards: np.ndarray  # What returns add up: the rewards before any wrapper normalised them.
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Traits:
     time_limit: int | None = None
     seeded: bool = True  # Each episode can be started on its own, from a seed.
     simulator: bool = False  # Known to be safe to replay, and to repeat itself.
+    objects: frozenset[int] = frozenset()  # The `id` of each simulator in this process.
+    cautions: set[str] = field(default_factory=set)  # It grows as `Watched` finds more.
 
 
 class Envs(Protocol):
@@ -55,18 +60,38 @@ class Envs(Protocol):
 
 @contextlib.contextmanager
 def blaming(name: str, when: str) -> Iterator[None]:
-    """Report an unusable value with the environment that it came from."""
+    """Report an unusable value, or an attempt to end the process, with its environment."""
     try:
         yield
     except Unusable as error:
         raise EnvError(f"The environment {name}, {when}: {error}.") from None
+    except SystemExit as error:
+        if isinstance(error.code, int) and error.code > 128:  # A signal's handler raised it.
+            raise
+        raise EnvError(
+            f"The environment {name}, {when}: it called sys.exit({error.code!r})."
+        ) from error
 
 
-def unpack_reset(result: Any) -> Any:
-    if not (
-        isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
-    ):
+def reset(env: Any, **arguments: Any) -> Any:
+    """The first observation of a single or a vector environment."""
+    try:
+        result = env.reset(**arguments)
+    except TypeError as error:
+        if not re.search(
+            r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error)
+        ):
+            raise
+        raise Unusable(
+            f"reset must accept seed and options, as Gymnasium's does, but {error}"
+        ) from error
+    if not isinstance(result, tuple) or len(result) != 2:
         raise Unusable("reset must return (observation, info), as Gymnasium's does")
+    listed = isinstance(result[1], list) and all(isinstance(one, Mapping) for one in result[1])
+    if not (listed or isinstance(result[1], Mapping | None)):
+        raise Unusable(
+            f"reset must return (observation, info), and info must be a dict, not {result[1]!r:.80}"
+        )
     return result[0]
 
 
@@ -93,8 +118,12 @@ def scalar(value: Any, field: str) -> float:
 
 
 def scalar_infos(info: Any) -> dict[str, float]:
+    if not hasattr(info, "items"):
+        if isinstance(info, np.ndarray) or info:
+            raise Unusable(f"info must be a dict, not {info!r:.80}")
+        return {}
     found = {}
-    for key, value in (info or {}).items():
+    for key, value in info.items():
         is_scalar = isinstance(value, _SCALARS) or (
             isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "biuf"
         )

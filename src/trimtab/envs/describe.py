@@ -20,6 +20,8 @@ _UNBOUNDED = 1e30  # Some environments write float32's maximum for infinity.
 
 def describe(name: str, observations: Space, actions: Space, config: Config) -> Spaces:
     try:
+        for space in (observations, actions):
+            _check_library(space)
         parts = sorted(_parts(observations, (), config), key=lambda part: part.name)
         if not parts:
             raise UsageError("its observation space is empty.")
@@ -30,6 +32,14 @@ def describe(name: str, observations: Space, actions: Space, config: Config) -> 
         return Spaces(tuple(parts), _actions(actions, config))
     except UsageError as error:
         raise UsageError(f"Cannot use the environment {name}: {error}") from None
+
+
+def _check_library(space: Any) -> None:
+    if type(space).__module__.startswith("gym."):
+        raise UsageError(
+            f"its {type(space).__name__} is from the old gym package. Use gymnasium.spaces, or "
+            "wrap the environment in Shimmy's GymV26CompatibilityV0."
+        )
 
 
 def _actions(space: Space, config: Config) -> ActionBox | ActionGrid:
@@ -78,7 +88,8 @@ def _action_box(space: gym_spaces.Box) -> ActionBox:
     if not low.size or not (np.abs([low, high]) < _UNBOUNDED).all():
         raise UsageError(
             f"the action space {space} needs finite bounds. Give the Box the limits of the "
-            "actuators, in the environment or in a wrapper."
+            "actuators. If it is wrapped in ClipAction, which hides them, remove that: actions "
+            "always stay within the bounds."
         )
     return ActionBox(
         space.shape, np.dtype(space.dtype).name, tuple(low.tolist()), tuple(high.tolist())
@@ -106,6 +117,7 @@ def _parts(space: Space, path: Path, config: Config) -> Iterator[Part]:
             if space.low.size:
                 yield _box(space, path, config)
         case _:
+            _check_library(space)
             raise UsageError(
                 f"observations of type {type(space).__name__} have no fixed size. Turn them into "
                 "arrays with a gymnasium.ObservationWrapper."

@@ -25,7 +25,7 @@ class Tally:
         self._infos: list[dict[str, list[float]]] = [{} for _ in range(size)]
 
     def add(self, outcome: Outcome) -> None:
-        self.returns += np.where(outcome.valid, outcome.rewards, 0)
+        self.returns += np.where(outcome.valid, outcome.task_rewards, 0)
         self.lengths += outcome.valid
         for valid, info, sums in zip(
             outcome.valid.tolist(), outcome.infos, self._infos, strict=True

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from trimtab.config.common import Config
-from trimtab.envs import atari, quirks, rendering
-from trimtab.envs.batch import Outcome, Traits, row, scalar, scalar_infos, unpack_reset, unpack_step
+from trimtab.envs import atari, normalizers, quirks, rendering
+from trimtab.envs.batch import Outcome, Traits, reset, row, scalar, scalar_infos, unpack_step
 from trimtab.envs.describe import describe
 from trimtab.envs.preprocessing import action_repeat, is_atari, preprocess
 from trimtab.envs.source import Source
 from trimtab.errors import UsageError
-from trimtab.spaces import Unusable
 from trimtab.types import Observations
 
 
@@ -30,13 +29,13 @@ class LocalEnvs:
     ):
         """`first` is an environment already made from `source`; the others are made here."""
         self.envs: list[Any] = []
-        made: list[Any] = []
+        objects: set[int] = set()
         with contextlib.ExitStack() as closing:
             for index in range(size):
                 env = make_one(source, config) if index else first
-                if any(getattr(env, "unwrapped", env) is other for other in made):
-                    raise UsageError(f"{source.name} must return a new environment on every call.")
-                made.append(getattr(env, "unwrapped", env))
+                if (identity := id(getattr(env, "unwrapped", env))) in objects:
+                    raise not_new(source.name)
+                objects.add(identity)
                 if source.instance is None:
                     closing.callback(rendering.close, env)
                 if config.pixels:
@@ -51,20 +50,20 @@ class LocalEnvs:
                 describe(source.name, env.observation_space, env.action_space, config),
                 time_limit=limit and math.ceil(limit / action_repeat(source, config)),
                 simulator=quirks.is_simulator(env),
+                objects=frozenset(objects),
+                cautions=normalizers.cautions_of(self.envs),
             )
+            self._taps = [normalizers.tap_rewards(env) for env in self.envs]
             self._closing = closing.pop_all()
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, Observations]:
         spaces, observations = self.traits.spaces, {}
         for index, seed in seeds.items():
             quirks.forget_past_episodes(self.envs[index])
-            try:
-                result = self.envs[index].reset(seed=seed)
-            except TypeError as error:
-                if "unexpected keyword argument 'seed'" not in str(error):
-                    raise
-                raise Unusable("reset must accept seed and options, as Gymnasium's does") from error
-            observations[index] = row(spaces.stack([spaces.take(unpack_reset(result))]), 0)
+            first = reset(self.envs[index], seed=seed)
+            observations[index] = row(spaces.stack([spaces.take(first)]), 0)
+            if tap := self._taps[index]:
+                tap.take()  # A reset may take steps, as Atari's no-ops are.
         return observations
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
@@ -88,10 +87,18 @@ class LocalEnvs:
             observations = spaces.zeros(size)
             for name, values in (spaces.stack(taken) if taken else {}).items():
                 observations[name][active] = values
-        return Outcome(observations, rewards, terminated, truncated, active.copy(), infos)
+        own = normalizers.task_rewards(self._taps, rewards)
+        return Outcome(observations, rewards, terminated, truncated, active.copy(), infos, own)
 
     def close(self) -> None:
         self._closing.close()
+
+
+def not_new(name: str) -> UsageError:
+    return UsageError(
+        f"{name} must return a new environment on every call. To train on the only one there is, "
+        "set eval_every=0 and num_envs=1."
+    )
 
 
 def make_one(source: Source, config: Config, *, render: bool = False) -> Any:

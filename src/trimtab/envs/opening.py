@@ -1,7 +1,6 @@
 """Picks the adapter for an environment."""
 
 from trimtab.config.common import Config, ConfigT, cap_defaults
-from trimtab.cores import available_cores
 from trimtab.envs.atari import is_game
 from trimtab.envs.batch import Envs
 from trimtab.envs.local import LocalEnvs, make_one
@@ -11,6 +10,7 @@ from trimtab.envs.source import Source
 from trimtab.envs.vector import VectorEnvs, is_vector
 from trimtab.envs.workers import WorkerEnvs
 from trimtab.errors import UsageError
+from trimtab.limits import available_cores
 
 
 def fit_workers(config: ConfigT, source: Source) -> ConfigT:
@@ -41,7 +41,7 @@ def open_envs(source: Source, config: Config, size: int, seed: int) -> Envs:
                 "one. Pass a single one and set num_envs."
             )
         if is_pool(env):
-            return PoolEnvs(source, config, env, limit or env.config["max_episode_steps"])
+            return PoolEnvs(source, config, env, limit)
         return VectorEnvs(source, config, env)
     except BaseException:
         if not exists:

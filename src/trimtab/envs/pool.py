@@ -7,42 +7,49 @@ import numpy as np
 
 from trimtab.config.common import Config
 from trimtab.envs import quirks
-from trimtab.envs.batch import Outcome, Traits, row
+from trimtab.envs.batch import STEP_LIMIT, Outcome, Traits, row
 from trimtab.envs.describe import describe
 from trimtab.envs.source import Source
 from trimtab.envs.vector import read_outcome
 from trimtab.errors import UsageError, import_extra
+from trimtab.limits import available_cores
 from trimtab.types import Observations
 
 _BOOKKEEPING = ("env_id", "elapsed_step")
+_NO_LIMIT = 2**31 - 1
+# In other families `max_episode_steps` is part of the reward, is 0 for "per level", or is unused.
+_PLAIN_LIMITS = ("atari", "box2d", "classic_control", "mujoco.gym", "toy_text")
 
 
 def is_pool(env: Any) -> bool:
     return hasattr(env, "all_env_ids") and hasattr(env, "async_reset")
 
 
-def make_pool(source: Source, size: int, seed: int) -> tuple[Any, int]:
-    """A pool and its time limit.
+def make_pool(source: Source, size: int, seed: int) -> tuple[Any, int | None]:
+    """A pool, and the time limit that `PoolEnvs` is to apply in its place.
 
-    EnvPool reports a termination on the last allowed step as a truncation. So its own limit is
-    set one step later, and `PoolEnvs` applies the real one.
+    EnvPool reports a termination on the last allowed step as a truncation. Where its limit is a
+    plain count of steps, that is therefore set one step later.
     """
     envpool = import_extra("envpool", "envpool")
+    family = envpool.registration.registry.specs[source.pool][0].removeprefix("envpool.")
+    threads = {"num_threads": min(size, available_cores())}
+    ours = {"num_envs": size, "seed": seed % 2**30}
     try:
         limit = envpool.make_spec(source.pool, **source.kwargs).config.max_episode_steps
-        ours = {
-            "num_envs": size,
-            "seed": seed % 2**30,
-            "max_episode_steps": min(limit + 1, 2**31 - 1),
-        }
-        return envpool.make(source.pool, env_type="gymnasium", **source.kwargs | ours), limit
+        if family in _PLAIN_LIMITS and 0 < limit < _NO_LIMIT:
+            ours["max_episode_steps"] = limit + 1
+        else:
+            limit = None
+        kwargs = threads | source.kwargs | ours
+        return envpool.make(source.pool, env_type="gymnasium", **kwargs), limit
     except TypeError as error:
         raise UsageError(f"env_kwargs do not fit {source.name}: {error}") from error
 
 
 class PoolEnvs:
-    def __init__(self, source: Source, config: Config, pool: Any, limit: int):
-        self._pool, self._owned, self._limit = pool, source.instance is None, limit
+    def __init__(self, source: Source, config: Config, pool: Any, limit: int | None):
+        self._pool, self._owned, self._limit = pool, source.instance is None, limit or _NO_LIMIT
         size = pool.config["num_envs"]
         if pool.config["batch_size"] != size:
             raise UsageError(
@@ -50,8 +57,12 @@ class PoolEnvs:
             )
         with quirks.quietly():
             spaces = describe(source.name, pool.observation_space, pool.action_space, config)
+        # Otherwise the pool ends its episodes itself, and its own number only keeps an evaluation
+        # from cutting long ones off.
+        stated = pool.config["max_episode_steps"]
+        limit = limit or (stated if STEP_LIMIT < stated < _NO_LIMIT else None)
         self.traits = Traits(
-            source.name, size, spaces, limit if limit < 2**31 - 1 else None, seeded=False
+            source.name, size, spaces, limit, seeded=False, objects=frozenset({id(pool)})
         )
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, Observations]:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from trimtab.config.common import Config
 from trimtab.envs import atari, rendering
-from trimtab.envs.batch import scalar, unpack_reset, unpack_step
+from trimtab.envs.batch import reset, scalar, unpack_step
 from trimtab.envs.source import Source
 from trimtab.errors import UsageError
 
@@ -40,7 +40,7 @@ class Preprocessed(gym.Wrapper):
         return np.concatenate(self._frames, axis=2)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        return self._observe(unpack_reset(self.env.reset(seed=seed)), [], self._depth), {}
+        return self._observe(reset(self.env, seed=seed), [], self._depth), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total, frames = 0.0, []

@@ -31,8 +31,9 @@ def is_ale(env: Any) -> bool:
     return _module(getattr(env, "unwrapped", env)) == "ale_py.env"
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    while isinstance(env, gym.Wrapper):
+def layers(env: Any) -> Iterator[Any]:
+    """From the outermost wrapper to the environment itself."""
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         yield env
         env = env.env
     yield env
@@ -40,7 +41,7 @@ def _layers(env: Any) -> Iterator[Any]:
 
 def is_simulator(env: Any) -> bool:
     """Whether replaying actions is known to be harmless. Anyone's wrapper might drive hardware."""
-    return all(_module(layer).startswith(_SIMULATORS) for layer in _layers(env))
+    return all(_module(layer).startswith(_SIMULATORS) for layer in layers(env))
 
 
 def is_simulator_spec(spec: gym.envs.registration.EnvSpec | None) -> bool:
@@ -52,7 +53,7 @@ def is_simulator_spec(spec: gym.envs.registration.EnvSpec | None) -> bool:
 def time_limit(env: Any) -> int | None:
     limits = [
         layer._max_episode_steps
-        for layer in _layers(env)
+        for layer in layers(env)
         if isinstance(layer, gym.wrappers.TimeLimit)
     ]
     if is_ale(env) and (frames := env.unwrapped.ale.getInt("max_num_frames_per_episode")):
@@ -69,7 +70,7 @@ def lift_time_limit(env: Any) -> None:
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """Drop notes that users can do nothing about: MuJoCo's on Gymnasium's models, with the log
-    file that they would leave, and Gymnasium's on EnvPool's spaces."""
+    file that they would leave, Gymnasium's on EnvPool's spaces, and GLFW's on a missing display."""
     import mujoco
 
     def show(message: str) -> None:
@@ -81,6 +82,7 @@ def quietly() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*precision lowered by casting")
+            warnings.filterwarnings("ignore", module="glfw")
             yield
     finally:
         mujoco.set_mju_user_warning(before)

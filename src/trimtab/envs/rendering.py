@@ -1,7 +1,10 @@
 """Gets frames out of an environment, with or without a display."""
 
 import ctypes.util
+import functools
+import importlib
 import os
+import subprocess
 import sys
 from typing import Any
 
@@ -10,6 +13,9 @@ import numpy as np
 
 from trimtab.envs.quirks import is_ale, is_dm_control
 from trimtab.errors import UsageError, install_command
+
+# These read MUJOCO_GL as they are imported, which may have been at the top of the user's module.
+_CHOOSE_ON_IMPORT = ("mujoco.rendering.classic.gl_context", "mujoco.gl_context")
 
 
 def frames_per_second(env: Any) -> float:
@@ -21,16 +27,30 @@ def frames_per_second(env: Any) -> float:
 
 
 def choose_renderer() -> None:
-    """Without a display, point MuJoCo at an off-screen OpenGL."""
-    if sys.platform != "linux" or any(
-        map(os.environ.get, ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"))
-    ):
+    """Without a display, point SDL and MuJoCo at what draws off-screen."""
+    if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
         return
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    # Not "dummy", under which highway-env draws nothing.
+    os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
+    if not os.environ.get("MUJOCO_GL") and (backend := _working_opengl()):
+        os.environ["MUJOCO_GL"] = backend
+        for name in _CHOOSE_ON_IMPORT:
+            if name in sys.modules:
+                context = importlib.reload(sys.modules[name]).GLContext
+                vars(sys.modules["mujoco"])["GLContext"] = context
+
+
+@functools.cache
+def _working_opengl() -> str | None:
+    """Tried in another process: a library may lack its driver, and a process gets one choice."""
+    code = "import mujoco; mujoco.GLContext(1, 1).make_current()"
     for backend, library in (("egl", "EGL"), ("osmesa", "OSMesa")):
         if ctypes.util.find_library(library):
-            os.environ["MUJOCO_GL"] = backend
-            return
+            variables = {**os.environ, "MUJOCO_GL": backend}
+            command = [sys.executable, "-P", "-c", code]
+            if subprocess.run(command, env=variables, capture_output=True).returncode == 0:
+                return backend
+    return None
 
 
 def render_kwargs(spec: gym.envs.registration.EnvSpec, size: int | None) -> dict[str, Any]:
@@ -69,7 +89,8 @@ def render(env: Any) -> np.ndarray:
     except Exception as error:
         if renderer is not None or is_dm_control(env):
             error.add_note(
-                "Without a display MuJoCo needs EGL or OSMesa; on Debian: apt install libegl1"
+                "Without a display MuJoCo needs EGL or OSMesa; on Debian: apt install libegl1 "
+                "libgl1-mesa-dri"
             )
         raise
     if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:

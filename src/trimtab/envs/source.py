@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import json
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -11,7 +10,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from trimtab.envs import quirks, rendering
+from trimtab.envs import arguments, quirks, registration, rendering
+from trimtab.envs.batch import blaming
 from trimtab.errors import UsageError, import_extra, suggest
 
 ENVPOOL = "envpool/"
@@ -28,14 +28,18 @@ class Source:
     factory: Callable[..., Any] | None = None
     instance: Any = None
     pool: str | None = None
+    module: str | None = None  # What registers the id, where the name does not say.
+    _stored: dict[str, Any] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        # At once, since an environment may change what it is given.
+        object.__setattr__(self, "_stored", arguments.stored(self.kwargs))
 
     def record(self) -> dict[str, Any]:
         """What a run stores in order to find the environment again."""
-        try:
-            kwargs = json.loads(json.dumps(self.kwargs))
-        except (TypeError, ValueError):
-            return {"name": self.name, "kwargs": None, "importable": False}
-        return {"name": self.name, "kwargs": kwargs, "importable": self.importable}
+        importable = self.importable and self._stored["kwargs"] is not None
+        module = {"module": self.module} if self.module else {}
+        return {"name": self.name, **self._stored, "importable": importable, **module}
 
     def make(self, *, render: bool, image_size: int | None, defaults: Mapping[str, Any]) -> Any:
         """A single or a vector environment.
@@ -44,7 +48,7 @@ class Source:
         """
         if render:
             rendering.choose_renderer()
-        with quirks.quietly():
+        with quirks.quietly(), blaming(self.name, "while it was made"):
             if self.spec:
                 extra = rendering.render_kwargs(self.spec, image_size) if render else {}
                 return self._from_spec(self.spec, {**extra, **defaults, **self.kwargs})
@@ -103,25 +107,6 @@ def resolve(env: Any, kwargs: Mapping[str, Any] | None = None) -> Source:
     )
 
 
-def resolve_recorded(
-    record: Mapping[str, Any], env: Any, kwargs: Mapping[str, Any] | None, argument: str = "env"
-) -> Source:
-    """The recorded environment, unless the user replaces it. Importing it is announced."""
-    if env is not None:
-        same = isinstance(env, str) and env == record["name"]
-        return resolve(env, record["kwargs"] if same and kwargs is None else kwargs)
-    if not record["importable"]:
-        raise UsageError(
-            f"The environment {record['name']} has no importable name, or arguments that JSON "
-            f"cannot hold. Pass it again: {argument}=... in Python, --{argument.replace('_', '-')} "
-            "for the command."
-        )
-    kwargs = record["kwargs"] if kwargs is None else kwargs
-    arguments = f" with {kwargs}" if kwargs else ""
-    print(f"Importing the recorded environment {record['name']!r}{arguments}", file=sys.stderr)
-    return resolve(record["name"], kwargs)
-
-
 def _is_env(env: Any) -> bool:
     return all(
         hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space")
@@ -142,7 +127,7 @@ def _by_name(name: str, kwargs: dict[str, Any]) -> Source:
     module_name, _, env_id = name.rpartition(":")
     candidates: list[str] = []
     if module_name:
-        module = _import_user_module(module_name)
+        module = import_user_module(module_name)
         if callable(factory := getattr(module, env_id, None)):
             return _from_factory(name, True, factory, kwargs)
         candidates = [key for key, value in vars(module).items() if callable(value)]
@@ -156,8 +141,9 @@ def _by_name(name: str, kwargs: dict[str, Any]) -> Source:
         return Source(name, True, kwargs, pool=task)
     if env_id.startswith("dm_control/"):
         rendering.choose_renderer()
-        import_extra("dm_control", "dm-control")
-        import_extra("shimmy", "dm-control")
+        with quirks.quietly():
+            import_extra("dm_control", "dm-control")
+            import_extra("shimmy", "dm-control")
     if env_id not in gym.registry and (env_id.upper().startswith("ALE/") or "Frameskip" in env_id):
         import_extra("ale_py", "atari")
     if env_id not in gym.registry:
@@ -166,12 +152,19 @@ def _by_name(name: str, kwargs: dict[str, Any]) -> Source:
                 raise UsageError(
                     f"Name a function in {stem}.py too, as in {stem.replace('/', '.')}:make_env."
                 )
+            if (package := registration.known_package(env_id)) and package not in sys.modules:
+                raise UsageError(
+                    f"Unknown environment {name!r}. If it is from the package {package}, install "
+                    f"that, and name it as {package}:{env_id}."
+                )
             raise UsageError(
                 f"Unknown environment {name!r}.{suggest(env_id, [*gym.registry, *candidates])} "
                 "Name your own as module:function or module:Id-v0."
             )
         name, env_id = name.removesuffix(env_id) + newest, newest
-    return Source(name, True, kwargs, spec=gym.registry[env_id])
+    spec = gym.registry[env_id]
+    home = None if module_name else registration.registering_module(spec)
+    return Source(name, True, kwargs, spec=spec, module=home)
 
 
 def _newest(name: str) -> str | None:
@@ -179,7 +172,7 @@ def _newest(name: str) -> str | None:
     return max(versions, key=lambda spec: spec.version or 0).id if versions else None
 
 
-def _import_user_module(name: str) -> Any:
+def import_user_module(name: str) -> Any:
     if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
         raise UsageError(
             f"{name!r} is no module name. For make_env in robots/arm.py, write robots.arm:make_env."
@@ -187,7 +180,8 @@ def _import_user_module(name: str) -> Any:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        return importlib.import_module(name)
+        with blaming(name, "while its module was imported"):
+            return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # The module exists, and an import of its own failed.

@@ -7,18 +7,19 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from trimtab.config.common import Config
-from trimtab.envs import quirks
+from trimtab.envs import normalizers, quirks
 from trimtab.envs.batch import (
     Outcome,
     Traits,
+    reset,
     row,
     scalar,
     scalar_infos,
     set_rows,
-    unpack_reset,
     unpack_step,
 )
 from trimtab.envs.describe import describe
+from trimtab.envs.local import not_new
 from trimtab.envs.source import Source
 from trimtab.spaces import Spaces, Unusable
 from trimtab.types import Observations
@@ -43,6 +44,12 @@ class VectorEnvs:
         seeded = type(env) in (SyncVectorEnv, AsyncVectorEnv) and not self._resets_anyway
         self._resets = seeded or self._mode is AutoresetMode.DISABLED
         spec, copies = getattr(env, "spec", None), getattr(env, "envs", None)
+        singles = getattr(inner, "envs", None) or []
+        objects = [id(getattr(one, "unwrapped", one)) for one in (inner, *singles)]
+        if isinstance(inner, SyncVectorEnv) and len(set(objects)) < len(objects):
+            raise not_new(f"Each function in the vector environment {source.name}")
+        taps = [normalizers.tap_rewards(one) for one in singles]
+        self._taps = taps if any(taps) else [normalizers.tap_rewards(env)]
         self.traits = Traits(
             source.name,
             env.num_envs,
@@ -52,6 +59,8 @@ class VectorEnvs:
             simulator=all(map(quirks.is_simulator, copies))
             if copies
             else quirks.is_simulator_spec(spec),
+            objects=frozenset(objects),
+            cautions=normalizers.cautions_of([env, *singles]),
         )
         self._ended = np.zeros(env.num_envs, bool)
         self._latest: Observations = {}
@@ -61,12 +70,10 @@ class VectorEnvs:
         mask = np.isin(np.arange(size), list(seeds))
         seed = [seeds.get(i) for i in range(size)] if self.traits.seeded else seeds.get(0)
         if mask.all():
-            self._latest = spaces.take_batch(unpack_reset(self._env.reset(seed=seed)))
+            self._latest = spaces.take_batch(reset(self._env, seed=seed))
         elif self._resets:
-            result = self._env.reset(
-                seed=seed if self.traits.seeded else None, options={"reset_mask": mask}
-            )
-            self._latest = spaces.take_batch(unpack_reset(result))
+            seed, options = seed if self.traits.seeded else None, {"reset_mask": mask}
+            self._latest = spaces.take_batch(reset(self._env, seed=seed, options=options))
         elif self._mode is AutoresetMode.NEXT_STEP:
             return {}
         self._ended &= ~mask | self._resets_anyway
@@ -82,20 +89,17 @@ class VectorEnvs:
         valid = active & ~self._ended if self._mode is AutoresetMode.NEXT_STEP else active.copy()
         self._ended = outcome.terminated | outcome.truncated
         if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
-            info = result[4]
-            if "final_obs" not in info:
-                raise Unusable(
-                    "same-step autoreset must put the last observation in info['final_obs']"
-                )
+            finals, final_infos = _finals(result[4], self.traits.size)
             self._latest = {name: values.copy() for name, values in outcome.observations.items()}
-            final_infos = _split_infos(info.get("final_info", {}), self.traits.size)
             for i in self._ended.nonzero()[0].tolist():
-                set_rows(
-                    outcome.observations,
-                    {i: row(spaces.stack([spaces.take(info["final_obs"][i])]), 0)},
-                )
+                if finals[i] is None:
+                    raise Unusable(
+                        "same-step autoreset must put the last observation in info['final_obs']"
+                    )
+                set_rows(outcome.observations, {i: row(spaces.stack([spaces.take(finals[i])]), 0)})
                 outcome.infos[i] = final_infos[i]
-        return outcome._replace(valid=valid)
+        own = normalizers.task_rewards(self._taps, outcome.rewards)
+        return outcome._replace(valid=valid, task_rewards=own)
 
     def close(self) -> None:
         if self._owned:
@@ -111,20 +115,32 @@ def read_outcome(spaces: Spaces, size: int, result: tuple[Any, ...]) -> Outcome:
             raise Unusable(f"{field} has shape {np.shape(values)} for {size} environments")
         return np.array([scalar(value, field) for value in np.ravel(values)])
 
+    rewards = column(rewards, "the reward")
     return Outcome(
         spaces.take_batch(observations),
-        column(rewards, "the reward"),
+        rewards,
         column(terminated, "terminated") != 0,
         column(truncated, "truncated") != 0,
         np.ones(size, bool),
         _split_infos(info, size),
+        rewards,
     )
+
+
+def _finals(info: Any, size: int) -> tuple[Any, list[dict[str, float]]]:
+    """Each environment's last observation or None, and its last info, after same-step autoreset."""
+    if isinstance(info, list):
+        infos = [one.get("final_info") for one in info]
+        return [one.get("final_obs") for one in info], _split_infos(infos, size)
+    return info.get("final_obs", [None] * size), _split_infos(info.get("final_info", {}), size)
 
 
 def _split_infos(info: Any, size: int) -> list[dict[str, float]]:
     """Gymnasium keeps an array per key, and under `_key` which environments gave a value."""
     if isinstance(info, list):
         return [scalar_infos(one) for one in info]
+    if not hasattr(info, "items"):
+        return [scalar_infos(info)] * size
     everyone = np.ones(size, bool)
     columns = {
         key: values

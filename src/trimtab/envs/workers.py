@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import multiprocessing
 import pickle
-import signal
 import sys
 import time
 import traceback
@@ -16,9 +15,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from trimtab import signals
 from trimtab.config.common import Config
 from trimtab.envs import atari
 from trimtab.envs.batch import Outcome, Traits
+from trimtab.envs.cautions import Watched
 from trimtab.envs.local import LocalEnvs, make_one
 from trimtab.envs.source import Source
 from trimtab.envs.vector import is_vector
@@ -36,6 +37,7 @@ class WorkerEnvs:
         self._name, self._timeout = source.name, config.worker_timeout
         shares = np.array_split(np.arange(size), min(size, config.num_workers))
         self._shares = [slice(int(share[0]), int(share[-1]) + 1) for share in shares]
+        self._cautions: set[str] = set()
         self._pipes: list[Connection] = []
         self._processes: list[Any] = []
         try:
@@ -49,7 +51,7 @@ class WorkerEnvs:
             for share in shares:
                 ours, theirs = context.Pipe()
                 process = context.Process(target=_serve, args=(theirs, recipe, len(share)))
-                with _script_hidden(source):
+                with _script_hidden(source), signals.blocked():
                     process.start()
                 theirs.close()
                 self._pipes.append(ours)
@@ -59,7 +61,9 @@ class WorkerEnvs:
         except BaseException:
             self.close()
             raise
-        self.traits = dataclasses.replace(traits[0], size=size)
+        self.traits = dataclasses.replace(
+            traits[0], size=size, objects=frozenset(), cautions=self._cautions
+        )
 
     def _ask(self, requests: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         for worker, request in requests.items():
@@ -72,7 +76,7 @@ class WorkerEnvs:
     def _receive(self, worker: int, timeout: float) -> Any:
         try:
             answered = self._pipes[worker].poll(timeout)
-            error, answer = self._pipes[worker].recv() if answered else (None, None)
+            error, answer, cautions = self._pipes[worker].recv() if answered else (None, None, ())
         except (EOFError, OSError):
             raise self._died(worker) from None
         if not answered:
@@ -83,6 +87,7 @@ class WorkerEnvs:
             )
         if error:
             raise error
+        self._cautions.update(cautions)
         return answer
 
     def _died(self, worker: int) -> EnvError:
@@ -115,7 +120,7 @@ class WorkerEnvs:
         requests = {
             w: ("step", actions[share], active[share]) for w, share in enumerate(self._shares)
         }
-        observations, rewards, terminated, truncated, valid, infos = zip(
+        observations, rewards, terminated, truncated, valid, infos, task_rewards = zip(
             *self._ask(requests).values(), strict=True
         )
         return Outcome(
@@ -125,6 +130,7 @@ class WorkerEnvs:
             np.concatenate(truncated),
             np.concatenate(valid),
             [info for share in infos for info in share],
+            np.concatenate(task_rewards),
         )
 
     def close(self) -> None:
@@ -151,9 +157,7 @@ def _script_hidden(source: Source) -> Iterator[None]:
 
 
 def _serve(pipe: Connection, recipe: bytes, size: int) -> None:
-    # A terminal or a scheduler signals the whole group. The parent needs us until it has saved.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signals.ignore()
     exit_with_parent(grace=1)  # An environment that does not hang gets to close.
     envs, name = None, "the environment"
     try:
@@ -164,13 +168,13 @@ def _serve(pipe: Connection, recipe: bytes, size: int) -> None:
             raise UsageError(
                 f"{name} is a vector environment, which steps itself: leave num_workers at 0."
             )
-        envs = LocalEnvs(source, config, size, first)
+        envs = Watched(LocalEnvs(source, config, size, first), None)
         answer: Any = envs.traits
-        while _send(pipe, None, answer) and (request := _next_request(pipe)):
+        while _send(pipe, None, answer, envs.traits.cautions) and (request := _next_request(pipe)):
             answer = getattr(envs, request[0])(*request[1:])
-    except (Unusable, UsageError) as error:
+    except (Unusable, UsageError, EnvError) as error:
         _send(pipe, error, None)
-    except Exception:
+    except (Exception, SystemExit):
         _send(
             pipe, EnvError(f"A worker of {name} raised an error:\n\n{traceback.format_exc()}"), None
         )
@@ -179,9 +183,9 @@ def _serve(pipe: Connection, recipe: bytes, size: int) -> None:
             envs.close()
 
 
-def _send(pipe: Connection, error: Exception | None, answer: Any) -> bool:
+def _send(pipe: Connection, error: Exception | None, answer: Any, cautions: Any = ()) -> bool:
     try:
-        pipe.send((error, answer))
+        pipe.send((error, answer, cautions))
     except OSError:
         return False
     return True

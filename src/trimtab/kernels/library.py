@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from trimtab.cores import available_cores
+from trimtab.limits import available_cores
 
 FILE = importlib.resources.files("trimtab.kernels") / "libkernels.so"
 

@@ -12,12 +12,13 @@ import numpy as np
 from PIL import Image
 
 from trimtab.agents.policy import Policy
-from trimtab.envs import rendering
+from trimtab.envs import cautions, rendering
 from trimtab.envs.local import LocalEnvs, make_one
 from trimtab.envs.source import Source
 from trimtab.envs.vector import is_vector
 from trimtab.errors import StorageError, UsageError, import_extra
 from trimtab.evaluation import play
+from trimtab.paths import as_path
 from trimtab.runs import files
 
 GIF_RATE, GIF_SIDE, GIF_FRAMES = 25, 320, 1_500  # A GIF is built in memory, so it is kept small.
@@ -31,17 +32,25 @@ class _Camera(gym.Wrapper):
     def __init__(self, env: gym.Env, add: AddFrame, stride: int):
         super().__init__(env)
         self._add, self._stride, self._steps = add, stride, 0
+        self._first: np.ndarray | None = None
+        self.moved = False
+
+    def _shoot(self) -> None:
+        frame = rendering.render(self.env)
+        self._first = frame.copy() if self._first is None else self._first
+        self.moved = self.moved or not np.array_equal(frame, self._first)
+        self._add(frame)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         result = self.env.reset(seed=seed)
-        self._add(rendering.render(self.env))
+        self._shoot()
         return result
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
         self._steps += 1
         if self._steps % self._stride == 0:
-            self._add(rendering.render(self.env))
+            self._shoot()
         return result
 
 
@@ -54,6 +63,7 @@ def film(
     sample: bool | None,
 ) -> None:
     """Film the first episode that `evaluate` plays with this seed, in real time."""
+    path = as_path(path)
     suffix, config = path.suffix.lower(), policy._acting.config
     if suffix not in (".mp4", ".gif"):
         raise UsageError(f"A video's name must end in .mp4 or .gif; got {path}.")
@@ -80,6 +90,8 @@ def film(
             max_steps,
             sample,
         )
+    if not camera.moved:
+        cautions.announce(cautions.Caution.STILL_FRAMES, source.name)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from trimtab.runs import arrays
+from trimtab.runs import arrays, ownership
 from trimtab.runs.formats import Format
 
 CHECKPOINT_FORMAT = Format("checkpoint", version=1)
@@ -52,9 +52,13 @@ def _start(block: int, layout: Mapping[str, Any]) -> int:
 
 class Checkpoints:
     def __init__(self, folder: Path):
-        self.folder, self.state = folder, folder / "state.safetensors"
+        self.folder = folder
         self._rings: dict[str, dict[str, Any]] = {}
         self._generation = 0
+
+    @property
+    def state(self) -> Path:
+        return self.folder / "state.safetensors"
 
     def save(
         self, named: arrays.Named, metadata: Mapping[str, Any], rings: Mapping[str, Ring]
@@ -97,8 +101,8 @@ class Checkpoints:
 
     def _remove_unlisted(self) -> None:
         listed = {file for layout in self._rings.values() for file in layout["blocks"].values()}
-        for path in self.folder.glob("*.safetensors"):
-            if path != self.state and path.name not in listed:
+        for path in ownership.named_like(ownership.BLOCK, self.folder):
+            if path.name not in listed:
                 with contextlib.suppress(OSError):
                     path.unlink()
 

@@ -5,7 +5,6 @@ import csv
 import io
 import json
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import filelock
 
 from trimtab.errors import DivergedError, UsageError
+from trimtab.paths import as_path
 from trimtab.runs import files
 from trimtab.runs.formats import Format
 from trimtab.types import Evaluation
@@ -31,42 +31,32 @@ _RECORD_KEYS = {
     "eval_env",
     "resumes",
 }
+_OUR_START = b'{\n  "format_version"'
 _EVALUATION_COLUMNS = ("step", "return", "return_std", "length", "episodes", "wall_time")
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]):
-        self.path = Path(path).expanduser().absolute()
+        self.path = as_path(path).absolute()
         self.record = self.path / "run.json"
         self.evaluations = self.path / "evaluations.csv"
         self.diagnostics = self.path / "diagnostics.csv"
         self.policy, self.best = (self.path / name for name in POLICY_FILES.values())
         self.checkpoint = self.path / "checkpoint"
+        self.state = self.checkpoint / "state.safetensors"
         self.tensorboard = self.path / "tensorboard"
         # Only in a study's runs: what the process printed, and why it last failed.
         self.log, self.failure = self.path / "output.log", self.path / "failure.json"
+        self.committed = self.path / ".replacement" / "committed"
+        self.superseded = self.path / ".superseded"
 
-    def _contents(self) -> list[Path]:
-        """What belongs to a run. Anything else in the folder is the user's."""
-        ours = (
-            self.record,
-            self.evaluations,
-            self.diagnostics,
-            self.policy,
-            self.best,
-            self.checkpoint,
-            self.tensorboard,
-        )
-        return [path for path in ours if path.exists()]
+    def staged(self) -> "RunFolder":
+        """Where a run that is to replace this one starts. See `replacement`."""
+        return RunFolder(self.committed.parent)
 
-    def check_free(self, overwrite: bool) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise UsageError(f"{self.path} is a file; a run needs a folder.")
-        if not overwrite and (found := self._contents()):
-            raise UsageError(
-                f"{self.path} already holds a run ({found[0].name}). Continue it with resume, "
-                "choose another folder, or replace it with overwrite."
-            )
+    def readable(self) -> "RunFolder":
+        """Where the run is whole: here, unless its replacement is still being moved in."""
+        return self.staged() if self.committed.exists() else self
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -77,23 +67,20 @@ class RunFolder:
             with contextlib.suppress(filelock.Timeout):
                 lock.acquire(blocking=False)
         if not lock.is_locked:
-            raise UsageError(f"Another process is writing the run in {self.path}.")
+            raise UsageError(
+                f"Another process is writing the run in {self.path}. If none is, as after a kill "
+                f"on a file system without flock, delete {lock.lock_file}."
+            )
         try:
             yield
         finally:
             lock.release()
 
-    def clear(self) -> None:
-        with files.writing(self.path):
-            for path in self._contents():
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-            self.failure.unlink(missing_ok=True)
-
     def write_record(self, record: Mapping[str, Any]) -> None:
         _write_json(self.record, RUN_FORMAT, record)
 
     def check_run(self) -> None:
-        if not self.record.is_file():
+        if not self.readable().record.is_file():
             several = any(self.path.glob("seed-*")) or any(self.path.glob("*/*/seed-*"))
             hint = " Name one of its seeds or, to continue all, repeat the command that began them."
             raise UsageError(f"{self.path} holds no run: there is no run.json.{hint * several}")
@@ -107,10 +94,18 @@ class RunFolder:
     def write_failure(self, agent: str, env: str, seed: int, error: str) -> None:
         """For what a run cannot record itself: a crash, or a failure before it began."""
         failure = {"agent": agent, "env": env, "seed": seed, "error": error}
-        _write_json(self.failure, FAILURE_FORMAT, failure)
+        if self.read_failure() or not self.failure.exists():
+            _write_json(self.failure, FAILURE_FORMAT, failure)
 
     def read_failure(self) -> dict[str, Any]:
-        return _read_json(self.failure, FAILURE_FORMAT) if self.failure.exists() else {}
+        """Empty if there is none, or the file is another program's."""
+        if not self.failure.exists() or not self.failure.read_bytes().startswith(_OUR_START):
+            return {}
+        return _read_json(self.failure, FAILURE_FORMAT)
+
+    def clear_failure(self) -> None:
+        if self.read_failure():
+            self.failure.unlink()
 
     def outcome(self, record: Mapping[str, Any]) -> tuple[str, str | None]:
         """finished, stopped, diverged, failed or unfinished, and the cause of a failure."""
@@ -153,7 +148,9 @@ def _read_json(path: Path, form: Format) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         version = content.pop("format_version", None)
-    except (ValueError, AttributeError, TypeError) as error:
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, AttributeError, TypeError, RecursionError) as error:
         raise form.damaged(path, error) from error
     form.check_version(path, version)
     return content

@@ -1,23 +1,30 @@
 """`study`, and the running of any list of jobs."""
 
 import contextlib
+import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trimtab import signals
 from trimtab.config.fields import parse
 from trimtab.envs.source import resolve
 from trimtab.errors import UsageError
+from trimtab.gpus import old_driver_notice
 from trimtab.kernels import library
+from trimtab.paths import as_path
+from trimtab.runs import ownership
 from trimtab.runs.folder import RunFolder
 from trimtab.studies import design
 from trimtab.studies.board import Board
 from trimtab.studies.cluster import RayRunner
-from trimtab.studies.jobs import Job, Standing, standing
+from trimtab.studies.jobs import Job
+from trimtab.studies.ledger import Ledger
 from trimtab.studies.local import LocalRunner
 from trimtab.studies.schedule import Runner, run_all
+from trimtab.studies.standing import Standing, in_earlier_folders
 from trimtab.studies.units import Message, make_units
 
 GPU_WIDTH = 16
@@ -51,7 +58,7 @@ class Study:
 
 
 def study(
-    study: str | os.PathLike[str],
+    study: str | os.PathLike[str] | Mapping[str, Any],
     out: str | os.PathLike[str] | None = None,
     *,
     agents: Sequence[str] | None = None,
@@ -74,24 +81,26 @@ def study(
     A run that fails does not stop the others, and raises nothing: see `Study.failed`.
 
     Args:
-        study: A TOML file, or the name of a built-in study.
+        study: A TOML file, a dict with the same content, or the name of a built-in study.
         out: The study's folder; by default `runs/<its name>`.
         agents, envs, seeds, seed, steps: Replace the file's. `seeds` is a count or a list.
         dry_run: Only list the runs.
-        overwrite: Start every run afresh.
+        overwrite: Start every run afresh. Each old one stays until its new one has begun to learn.
         jobs: Processes at once; by default as many as the cores, GPUs or cluster have room for.
         cpus, gpus: What each process gets. By default one core, or a GPU if this machine has one.
-        vmap: Most seeds that train as one program; by default 16 on a GPU, and 1 on a CPU.
+        vmap: Most seeds that train as one program; by default 1 on a CPU, and on a GPU up to 16.
         ray: HOST:PORT of a Ray cluster's head node, or "auto".
         progress: Show progress on standard error.
         settings: Override settings in every run.
     """
-    path = design.locate(study)
+    located = study if isinstance(study, Mapping) else design.locate(study)
     given = {"agents": agents, "envs": envs, "seeds": seeds, "seed": seed, "steps": steps}
-    planned = design.read_jobs(path, {k: v for k, v in given.items() if v is not None}, settings)
+    planned = design.read_jobs(located, {k: v for k, v in given.items() if v is not None}, settings)
+    if out is None:
+        out = Path("runs", located.stem if isinstance(located, Path) else "study")
     return conduct(
-        planned,
-        Path("runs", path.stem) if out is None else out,
+        in_earlier_folders(planned, as_path(out)),
+        out,
         dry_run=dry_run,
         overwrite=overwrite,
         progress=progress,
@@ -121,83 +130,69 @@ def conduct(
     cpus = parse("cpus", cpus, int | None, least=1, most=4096)
     gpus = parse("gpus", gpus, float | None, least=0, most=1)
     vmap = parse("vmap", vmap, int | None, least=1, most=256)
-    if root.path.is_file() or root.record.exists():
+    if root.path.is_file() or (root.record.exists() and ownership.holds_run(root)):
         raise UsageError(f"{root.path} is a file or a single run. Choose another folder.")
     if ray is None:  # A cluster's nodes may have environments that this machine lacks.
-        _check_environments(planned)
-    folders = {job.folder: RunFolder(root.path / job.folder) for job in planned}
-
-    def standings(fresh: bool) -> dict[str, Standing]:
-        return {
-            job.folder: Standing("new") if fresh else standing(job, folders[job.folder])
-            for job in planned
-        }
-
-    found = standings(fresh=overwrite)
-    # A run that diverged would only do so again.
-    todo = [job for job in planned if found[job.folder].status not in ("finished", "diverged")]
-    if todo and not dry_run:
+        planned = _with_modules(planned)
+    ledger = Ledger(planned, root.path, overwrite)
+    if ledger.todo and not dry_run:
+        ledger.check_free()
         runner: Runner = (
             LocalRunner(root.path, jobs, cpus, gpus)
             if ray is None
             else RayRunner(root.path, ray, jobs, cpus, gpus)
         )
         width = vmap or (GPU_WIDTH if runner.on_gpu else 1)
-        with contextlib.ExitStack() as stack:
+        with signals.listening(), contextlib.ExitStack() as stack:
             stack.callback(runner.close)
             slots = runner.open(grouped=width > 1)
             stack.enter_context(root.locked())
-            for job in todo:
-                _prepare(folders[job.folder], overwrite)
-            steps = {job.folder: found[job.folder].step for job in todo}
+            todo = ledger.begin()
+            steps = {job.folder: ledger.found[job.folder].step for job in todo}
             board = Board(todo, steps, len(planned) - len(todo), progress)
             stack.callback(board.close)
-            units = make_units(todo, found, width)
+            units = make_units(todo, ledger.found, width, may_split=vmap is None)
             board.note(
                 f"{len(todo)} of {len(planned)} run(s) to do, in {min(slots, len(units))} "
                 f"process(es) at once on {'GPUs' if runner.on_gpu else 'CPUs'}"
             )
-            here = ray is None and not runner.on_gpu
-            if here and (notice := library.slow_path_notice(todo[0].config.kernels)):
-                board.note(notice)
-            by_folder = {job.folder: job for job in todo}
+            if ray is None and not runner.on_gpu:
+                for notice in old_driver_notice(), library.slow_path_notice(todo[0].config.kernels):
+                    if notice:
+                        board.note(notice)
 
             def take(message: Message) -> None:
-                if message.kind == "failed":
-                    job = by_folder[message.folder]
-                    folders[job.folder].write_failure(
-                        job.agent_label, job.env_label, job.seed, message.content
-                    )
+                ledger.take(message)
                 board.take(message)
 
             run_all(runner, slots, units, take)
-        found = standings(fresh=False)
-    return Study(
-        root.path, [_outcome(job, folders[job.folder], found[job.folder]) for job in planned]
-    )
+        ledger.end()
+    return Study(root.path, [_outcome(job, root.path, ledger.found[job.folder]) for job in planned])
 
 
-def _check_environments(jobs: Sequence[Job]) -> None:
+def _with_modules(jobs: Sequence[Job]) -> list[Job]:
+    """Checks each environment, and notes what a fresh process must import to find it."""
+    modules: dict[str, str | None] = {}
+
+    def module(name: str, kwargs: Any) -> str | None:
+        # Only a function's arguments can be checked without making the environment.
+        key = repr((name, sorted(kwargs or ()) if ":" in name else None))
+        if key not in modules:
+            modules[key] = resolve(name, kwargs).module
+        return modules[key]
+
     checked = []
     for job in jobs:
         options = job.options
-        wanted = [(job.env, options.get("env_kwargs"))]
+        found = [module(job.env, options.get("env_kwargs"))]
         if options.get("eval_env"):
-            wanted.append((options["eval_env"], options.get("eval_env_kwargs")))
-        if wanted not in checked:
-            checked.append(wanted)
-            for name, kwargs in wanted:
-                resolve(name, kwargs)
+            found.append(module(options["eval_env"], options.get("eval_env_kwargs")))
+        checked.append(dataclasses.replace(job, modules=tuple(filter(None, found))))
+    return checked
 
 
-def _prepare(folder: RunFolder, overwrite: bool) -> None:
-    if overwrite and folder.path.exists():
-        with folder.locked():
-            folder.clear()
-    folder.failure.unlink(missing_ok=True)
-
-
-def _outcome(job: Job, folder: RunFolder, found: Standing) -> StudyRun:
+def _outcome(job: Job, root: Path, found: Standing) -> StudyRun:
+    path = root / job.folder
     return StudyRun(
-        job.agent_label, job.env_label, job.seed, job.steps, folder.path, found.status, found.error
+        job.agent_label, job.env_label, job.seed, job.steps, path, found.status, found.error
     )

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Mapping, Sequence
 
-from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from trimtab.console import progress_console, say
 from trimtab.studies.jobs import Job
 from trimtab.studies.units import ENDS, Message
 from trimtab.text import as_return, printable
@@ -33,9 +33,8 @@ class Board:
         self._taken = 0
         self._speedometer = Speedometer(_SPEED_SECONDS)
         self._next_line = time.monotonic() + _LINE_SECONDS
-        self._console = Console(
-            stderr=True, quiet=not shown, markup=False, highlight=False, emoji=False
-        )
+        self._console = progress_console(shown)
+        self._warned: set[str] = set()
         self._live: Live | None = None
         if self._console.is_terminal and shown:
             self._live = Live(
@@ -56,6 +55,9 @@ class Board:
                 self._speedometer = Speedometer(_SPEED_SECONDS)
             self._taken += max(0, content[0] - self._steps[folder])
             self._steps[folder], self._running[folder] = content
+        elif kind == "warning" and content not in self._warned:
+            self._warned.add(content)
+            say(f"Warning: {printable(content)}")
         elif kind == "retried":
             self._running.pop(folder, None)
             self.note(f"Going back to the last checkpoint: {name}: {content}")

@@ -1,6 +1,7 @@
 """Runs units on a Ray cluster. Run folders travel as messages, so no file system is shared."""
 
 import contextlib
+import dataclasses
 import ipaddress
 import logging
 import os
@@ -14,8 +15,12 @@ from urllib.parse import urlsplit
 
 import trimtab
 from trimtab.errors import UsageError, import_extra
+from trimtab.gpus import share_variables
+from trimtab.limits import CORES_VARIABLE
+from trimtab.runs import replacement
 from trimtab.runs.folder import RunFolder
 from trimtab.studies import transfer
+from trimtab.studies.jobs import Job
 from trimtab.studies.process import Order, UnitProcess
 from trimtab.studies.units import ENDS, Message, Unit
 
@@ -67,8 +72,8 @@ class RayRunner:
         """Ray's own retries would start from the first checkpoint sent, and not from the last."""
         errors, left = self._ray.exceptions, {job.folder: job for job in unit.jobs}
         for retries_left in range(RETRIES, -1, -1):
-            folders = {folder: transfer.whole(self._root / folder) for folder in left}
-            remaining = Unit(tuple(left.values()), unit.seed_group)
+            folders = {folder: self._start_from(job) for folder, job in left.items()}
+            remaining = dataclasses.replace(unit, jobs=tuple(left.values()))
             task = self._remote.remote(remaining, folders, self._request, trimtab.__version__)
             self._tasks[slot] = task
             del folders
@@ -77,10 +82,16 @@ class RayRunner:
             try:
                 for reference in task:
                     message = self._ray.get(reference)
+                    job, folder = left[message.folder], RunFolder(self._root / message.folder)
                     if message.kind == "files":
-                        transfer.apply(message.content, RunFolder(self._root / message.folder))
+                        transfer.apply(message.content, folder, staged=job.overwrite)
                         continue
+                    if job.overwrite and message.kind == "works":
+                        with folder.locked():
+                            replacement.commit(folder)
+                        left[job.folder] = dataclasses.replace(job, overwrite=False)
                     if message.kind in ENDS:
+                        replacement.settle(folder)
                         del left[message.folder]
                     yield message
                 return
@@ -94,6 +105,10 @@ class RayRunner:
                     yield from (Message(folder, "failed", f"On Ray: {cause}") for folder in left)
                     return
                 yield from (Message(folder, "retried", cause) for folder in left)
+
+    def _start_from(self, job: Job) -> transfer.Update:
+        with replacement.claimed(folder := RunFolder(self._root / job.folder)):
+            return transfer.whole(folder.path, only_log=job.overwrite)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -122,19 +137,21 @@ def _reach(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
         raise UsageError(f"No Ray cluster answers at {address}: {error}.") from error
 
 
+def task_variables(request: Mapping[str, float]) -> dict[str, str]:
+    """Ray counts CPUs and GPUs and enforces nothing, so XLA and Trimtab are told their share."""
+    cores = dict.fromkeys(("PJRT_NPROC", CORES_VARIABLE), str(request["CPU"]))
+    return cores | (share_variables(request["GPU"]) if request["GPU"] else {"JAX_PLATFORMS": "cpu"})
+
+
 def _train_on_node(
     unit: Unit, folders: Mapping[str, transfer.Update], request: Mapping[str, float], version: str
 ) -> Iterator[Message]:
     if version != trimtab.__version__:
         raise UsageError(f"A node has Trimtab {trimtab.__version__}, and the driver {version}.")
-    # Ray counts CPUs and pins nothing, so XLA must be told how many threads to start.
-    variables = {"PJRT_NPROC": str(request["CPU"])}
-    if not request["GPU"]:
-        variables["JAX_PLATFORMS"] = "cpu"
     with tempfile.TemporaryDirectory(prefix="trimtab-") as root:
         for folder, update in folders.items():
             transfer.apply(update, RunFolder(Path(root, folder)))
-        process = UnitProcess(Order(unit, Path(root), send_files=True), variables)
+        process = UnitProcess(Order(unit, Path(root), send_files=True), task_variables(request))
         try:
             yield from process.messages()
         finally:

@@ -1,7 +1,6 @@
 """From a study's TOML file to its runs. docs/studies.md describes the file."""
 
 import itertools
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +9,9 @@ from typing import Any
 from trimtab.config.fields import parse
 from trimtab.config.file import by_setting_name, read_toml
 from trimtab.config.presets import preset
+from trimtab.envs import arguments
 from trimtab.errors import UsageError, suggest
+from trimtab.paths import as_path
 from trimtab.seeding import MAX_SEED
 from trimtab.studies.jobs import ENV_ARGUMENTS, MAX_RUNS, Job, check_count
 from trimtab.text import as_file_name, as_label
@@ -21,7 +22,7 @@ _DEFAULT_SEEDS, DEFAULT_STEPS = 5, 1_000_000
 
 
 def locate(study: str | os.PathLike[str]) -> Path:
-    path = Path(study).expanduser()
+    path = as_path(study)
     if path.is_file():
         return path
     if (name := str(study).strip().lower().replace("_", "-")) in BUILT_IN:
@@ -32,13 +33,17 @@ def locate(study: str | os.PathLike[str]) -> Path:
     )
 
 
-def read_jobs(path: Path, overrides: Mapping[str, Any], settings: Mapping[str, Any]) -> list[Job]:
-    """`overrides` replace the file's agents, envs, seed, seeds and steps."""
-    table = by_setting_name(read_toml(path), path)
+def read_jobs(
+    study: Path | Mapping[str, Any], overrides: Mapping[str, Any], settings: Mapping[str, Any]
+) -> list[Job]:
+    """From a file or its content. `overrides` replace its agents, envs, seed, seeds and steps."""
+    if not isinstance(study, Path):
+        return _jobs(by_setting_name(study, "The study"), overrides, settings)
+    table = by_setting_name(read_toml(study), study)
     try:
         return _jobs(table, overrides, settings)
     except UsageError as error:
-        raise UsageError(f"{path.name}: {error}") from None
+        raise UsageError(f"{study.name}: {error}") from None
 
 
 def _jobs(
@@ -55,7 +60,7 @@ def _jobs(
     seeds = seed_list(listed, overrides.get("seed", table.get("seed", 0)))
     sweep = _table(table.get("sweep", {}), "[sweep]")
     for name, values in sweep.items():
-        if not isinstance(values, list) or not values:
+        if not isinstance(values, list | tuple | range) or not values:
             raise UsageError(f"[sweep] needs a list of values for {name}; got {values!r}.")
     check_count(len(agents), len(envs), len(seeds), *map(len, sweep.values()))
 
@@ -89,7 +94,8 @@ def _jobs(
         ]
     _check_folders(jobs)
     # Seed by seed, so that a study that is half done already compares every agent everywhere.
-    return sorted(jobs, key=lambda job: seeds.index(job.seed))
+    turns = {seed: turn for turn, seed in enumerate(seeds)}
+    return sorted(jobs, key=lambda job: turns[job.seed])
 
 
 def seed_list(seeds: Any, first: Any) -> list[int]:
@@ -152,10 +158,8 @@ def check_environment(name: Any, options: Mapping[str, Any]) -> None:
         kind, what = (dict, "a table") if key.endswith("kwargs") else (str, "a name in quotes")
         if not isinstance(value, kind):
             raise UsageError(f"{key} must be {what}; got {value!r:.80}.")
-        try:
-            json.dumps(value)
-        except TypeError as error:
-            raise UsageError(f"{key} must be what JSON can hold: {error}.") from None
+        if isinstance(value, dict) and arguments.stored(value)["kwargs"] is None:
+            raise UsageError(f"{key} must be what JSON can hold; got {value!r:.80}.")
 
 
 def _check_folders(jobs: list[Job]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from trimtab import signals
 from trimtab.runs.folder import RunFolder
 from trimtab.studies.units import ENDS, Message, Unit
 
@@ -28,12 +29,13 @@ class UnitProcess:
     def __init__(self, order: Order, variables: Mapping[str, str]):
         self._order = order
         search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trimtab.studies.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": search_path, **variables},
-        )
+        with signals.blocked():
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "trimtab.studies.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env={**os.environ, "PYTHONPATH": search_path, **variables},
+            )
 
     def messages(self) -> Iterator[Message]:
         """Every job gets one of `ENDS`, also if the process crashes."""

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
+from trimtab import signals
 from trimtab.studies.units import Message, Unit
-from trimtab.training.interruption import Interruption
 
 _POLL_SECONDS = 0.2
 
@@ -31,7 +31,7 @@ def run_all(
     runner: Runner, slots: int, units: Sequence[Unit], take: Callable[[Message], None]
 ) -> None:
     """`take` gets every message, on this thread. A signal stops the units, and is then raised."""
-    waiting, interruption = deque(units), Interruption()
+    waiting = deque(units)
     inbox: queue.SimpleQueue[Message | Exception | None] = queue.SimpleQueue()
     starting = threading.Lock()  # So that no unit starts unseen by `stop`.
 
@@ -54,8 +54,9 @@ def run_all(
             runner.stop()
 
     busy, stopping = min(slots, len(units)), False
-    with interruption.listening():
-        interruption.deferring = True
+    with signals.listening() as listener:
+        listener.check()
+        listener.waiting_for = "the runs to end their steps and save"
         for slot in range(busy):
             threading.Thread(target=work, args=(slot,), daemon=True).start()
         try:
@@ -63,7 +64,7 @@ def run_all(
                 items = []
                 with contextlib.suppress(queue.Empty):
                     items.append(inbox.get(timeout=_POLL_SECONDS))
-                if interruption.signalled and not stopping:
+                if listener.signalled and not stopping:
                     stopping = True
                     stop()
                 for item in items:
@@ -79,5 +80,3 @@ def run_all(
         except BaseException:
             stop()
             raise
-    if stopping:
-        raise interruption.exception()

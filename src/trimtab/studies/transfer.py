@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from trimtab.errors import TrimtabError
-from trimtab.runs import files
+from trimtab.runs import files, ownership
 from trimtab.runs.folder import RunFolder
 
 
@@ -14,17 +14,19 @@ class Update(NamedTuple):
 
 
 def _listing(path: Path) -> dict[str, tuple[int, int, int]]:
-    """Hidden files are the lock, and writes that are not whole yet."""
-    stats = {file: file.stat() for file in path.rglob("[!.]*") if file.is_file()}
+    """Of the run's own files and its log. Hidden ones are writes that are not whole yet."""
+    folder = RunFolder(path)
+    ours = [file for file in (*ownership.written(folder), folder.log) if file.name[0] != "."]
+    stats = {file: file.stat() for file in ours if file.exists()}
     return {
-        file.relative_to(path).as_posix(): (stat.st_ino, stat.st_mtime_ns, stat.st_size)
+        file.relative_to(folder.path).as_posix(): (stat.st_ino, stat.st_mtime_ns, stat.st_size)
         for file, stat in stats.items()
     }
 
 
-def whole(path: Path) -> Update:
+def whole(path: Path, only_log: bool = False) -> Update:
     """All that resuming needs, and the logs that it appends to."""
-    names = list(_listing(path))
+    names = [name for name in _listing(path) if not only_log or name == RunFolder(path).log.name]
     return Update({name: (path / name).read_bytes() for name in names}, names)
 
 
@@ -39,13 +41,19 @@ class Changes:
         return Update({name: (self._path / name).read_bytes() for name in changed}, [*self._seen])
 
 
-def apply(update: Update, folder: RunFolder) -> None:
-    """In the order in which a run writes, so that the copy too can be resumed at any moment."""
+def apply(update: Update, folder: RunFolder, staged: bool = False) -> None:
+    """In the order in which a run writes, so that the copy too can be resumed at any moment.
+
+    A `staged` run leaves the one in the folder as it is, and only adds to its log.
+    """
+    target = folder.staged() if staged else folder
     last = {"checkpoint/state.safetensors": 1, folder.record.name: 2}
     for name in sorted(update.changed, key=lambda name: last.get(name, 0)):
         if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
             raise TrimtabError(f"A node sent the file {name!r}, which is outside its run.")
-        files.write(folder.path / name, update.changed[name])
-    for block in folder.checkpoint.glob("*.safetensors"):
-        if f"{folder.checkpoint.name}/{block.name}" not in update.present:
+        files.write(
+            (folder if name == folder.log.name else target).path / name, update.changed[name]
+        )
+    for block in ownership.named_like(ownership.BLOCK, target.checkpoint):
+        if f"{target.checkpoint.name}/{block.name}" not in update.present:
             block.unlink()

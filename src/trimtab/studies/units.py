@@ -4,46 +4,51 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from trimtab.studies.jobs import Job, Standing
+from trimtab.studies.jobs import Job
+from trimtab.studies.standing import Standing
 
 
 @dataclass(frozen=True)
 class Unit:
     jobs: tuple[Job, ...]
     seed_group: tuple[int, ...] | None = None  # The lanes of a `vmap`; finished seeds keep theirs.
+    may_split: bool = False  # Into smaller groups, if this one would not fit into memory.
 
 
 class Message(NamedTuple):
     folder: str  # The job's.
     kind: str
-    """started; progress, with the step and the return; files, with the contents of those that
-    changed and the names of all; and one of finished, interrupted and failed, with its cause."""
+    """started; progress, with the step and the return; warning, with its text; files, with the
+    contents of those that changed and the names of all; works, once it has saved what it learned;
+    and one of finished, interrupted and failed, with its cause."""
     content: Any = None
 
 
 ENDS = ("finished", "interrupted", "failed")
 
 
-def make_units(jobs: Sequence[Job], standings: Mapping[str, Standing], width: int) -> list[Unit]:
+def make_units(
+    jobs: Sequence[Job], standings: Mapping[str, Standing], width: int, may_split: bool = False
+) -> list[Unit]:
     """Seeds that have trained in a group stay in it, since its size is part of their numbers."""
     if width == 1:
         return [Unit((job,)) for job in jobs]
     siblings: dict[str, list[Job]] = {}
     for job in jobs:
         siblings.setdefault(job.folder.rpartition("/")[0], []).append(job)
+    recorded: dict[str, set[tuple[int, ...]]] = {}
+    for folder, one in standings.items():
+        if one.seed_group:
+            recorded.setdefault(folder.rpartition("/")[0], set()).add(one.seed_group)
     units = []
     for parent, left in siblings.items():
-        recorded = {
-            one.seed_group
-            for folder, one in standings.items()
-            if one.seed_group and folder.rpartition("/")[0] == parent
-        }
-        for group in sorted(recorded):
+        for group in sorted(recorded.get(parent, ())):
             if members := tuple(job for job in left if job.seed in group):
                 units.append(Unit(members, group))
                 left = [job for job in left if job.seed not in group]
         for start in range(0, len(left), width):
             members = tuple(left[start : start + width])
             # A `vmap` over one seed only costs.
-            units.append(Unit(members, tuple(job.seed for job in members) if members[1:] else None))
+            seeds = tuple(job.seed for job in members) if members[1:] else None
+            units.append(Unit(members, seeds, may_split))
     return units

@@ -2,13 +2,15 @@
 
 import os
 import pickle
-import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from trimtab.errors import TrimtabError
+from trimtab import signals
+from trimtab.errors import TrimtabError, TrimtabWarning
 from trimtab.orphans import exit_after
 from trimtab.runs.folder import RunFolder
 from trimtab.studies.jobs import Job
@@ -46,30 +48,42 @@ def main() -> None:
 def train(job: Job, order: Order, tell: Tell, link: Link | None) -> None:
     folder = RunFolder(order.root / job.folder)
     changes = Changes(folder.path) if order.send_files else None
+    show = warnings.showwarning
 
-    def saved() -> None:
+    def saved(works: bool) -> None:
         if changes:
             tell(Message(job.folder, "files", changes.collect()))
+        if works:
+            tell(Message(job.folder, "works"))
 
     def progressed(step: int, latest_return: float | None) -> None:
         tell(Message(job.folder, "progress", (step, latest_return)))
 
+    def warned(message: Any, category: type[Warning], *details: Any, **more: Any) -> None:
+        show(message, category, *details, **more)
+        if issubclass(category, TrimtabWarning):  # Nobody reads the log of a run that finished.
+            tell(Message(job.folder, "warning", str(message)))
+
     SUPERVISOR.set(Supervisor(job.labels, progressed, saved, link))
+    warnings.showwarning = warned
     tell(Message(job.folder, "started"))
+    listener = signals.Listener()
     try:
         _print_to(folder.log)
-        _train_or_resume(job, folder, is_copy=order.send_files)
+        with signals.listening(patient=True) as listener:
+            signals.unblock()
+            _train_or_resume(job, folder, is_copy=order.send_files)
         end = Message(job.folder, "finished")
     except BaseException as error:
-        signalled = isinstance(error, SystemExit) and error.code == 128 + signal.SIGTERM
-        if signalled or isinstance(error, KeyboardInterrupt):
+        if listener.signalled or isinstance(error, KeyboardInterrupt):
             end = Message(job.folder, "interrupted")
         else:
             traceback.print_exc()
             kind = "" if isinstance(error, TrimtabError) else f"{type(error).__name__}: "
             end = Message(job.folder, "failed", f"{kind}{error}")
+    signals.ignore()
     sys.stdout.flush()
-    saved()
+    saved(False)
     tell(end)
 
 
@@ -82,10 +96,13 @@ def _print_to(log: Path) -> None:
 
 def _train_or_resume(job: Job, folder: RunFolder, is_copy: bool) -> None:
     """A copy may hold files without a run.json, if its first transfer was cut short."""
+    from trimtab.envs.source import import_user_module
     from trimtab.training import api
 
-    options = dict(job.options)
-    record = folder.read_record() if folder.record.exists() else None
+    for module in job.modules:
+        import_user_module(module)
+    options, whole = dict(job.options), folder.readable()
+    record = whole.read_record() if whole.record.exists() and not job.overwrite else None
     finished = record is not None and record["status"] == "finished"
     if record is None or not (record["checkpoint_step"] is not None or finished):
         api.train(
@@ -94,7 +111,7 @@ def _train_or_resume(job: Job, folder: RunFolder, is_copy: bool) -> None:
             job.steps,
             seed=job.seed,
             out=folder.path,
-            overwrite=is_copy or record is not None,
+            overwrite=is_copy or job.overwrite or record is not None,
             **options,
         )
     else:

@@ -2,21 +2,25 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from trimtab import gpus, signals
 from trimtab.agents.policy import Policy
 from trimtab.config.common import Config, cap_defaults
 from trimtab.config.fields import parse
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.config.presets import preset, recorded_config
-from trimtab.envs.source import resolve, resolve_recorded
-from trimtab.errors import UsageError
+from trimtab.envs.cautions import CARRYING_OVER
+from trimtab.envs.recorded import is_same_task, resolve_recorded
+from trimtab.envs.rendering import choose_renderer
+from trimtab.envs.source import resolve
+from trimtab.errors import UsageError, warn
 from trimtab.kernels import library
-from trimtab.loading import load
+from trimtab.loading import as_policy, load
 from trimtab.networks.interface import NetworkFactory
+from trimtab.runs import ownership, replacement
 from trimtab.runs.checkpoint import Checkpoints, Saved
 from trimtab.runs.folder import RunFolder
 from trimtab.seeding import MAX_SEED
@@ -52,57 +56,58 @@ def train(
         steps: Agent decisions, summed over environments.
         seed: Decides everything random in the run.
         out: The run folder. Without it nothing is written.
-        overwrite: Replace a run that `out` already holds.
+        overwrite: Replace a run that `out` already holds, once this one has begun to learn.
         env_kwargs: Arguments for the environment.
         eval_env: Evaluate on this environment in place of `env`.
         eval_env_kwargs: Its arguments, in place of `env_kwargs`.
-        init_from: A run folder, policy file or policy whose networks and normaliser to start from.
+        init_from: A run or a policy, or its path, whose networks and normaliser to start from.
         network: A function `(role, outputs) -> Network` that replaces the built-in networks.
         callback: Called with an `Event` every `log_every` steps and after each evaluation.
         progress: Show progress on standard error.
     """
-    config = (agent if isinstance(agent, Config) else preset(agent)).replace(**settings)
-    steps, seed = parse("steps", steps, least=1), parse("seed", seed, least=0, most=MAX_SEED)
-    folder = None if out is None else RunFolder(out)
-    if folder:
-        folder.check_free(overwrite)
-    source = eval_source = resolve(env, env_kwargs)
-    if eval_env is not None or eval_env_kwargs is not None:
-        eval_source = resolve(env if eval_env is None else eval_env, eval_env_kwargs)
-    start = None
-    if init_from is not None:
-        start = init_from if isinstance(init_from, Policy) else load(init_from, network=network)
-        if isinstance(config, OffPolicyConfig):
+    with signals.listening() as listener, contextlib.ExitStack() as stack:
+        config = (agent if isinstance(agent, Config) else preset(agent)).replace(**settings)
+        steps, seed = parse("steps", steps, least=1), parse("seed", seed, least=0, most=MAX_SEED)
+        folder = None if out is None else RunFolder(out)
+        if folder:
+            ownership.check_free(folder, overwrite)
+        if config.pixels:
+            choose_renderer()  # Before the user's module is imported.
+        source = eval_source = resolve(env, env_kwargs)
+        if eval_env is not None or eval_env_kwargs is not None:
+            eval_source = resolve(env if eval_env is None else eval_env, eval_env_kwargs)
+        start = None if init_from is None else as_policy(init_from, network)
+        if start and isinstance(config, OffPolicyConfig):
             config = cap_defaults(config, random_steps=0)
-    plan = Plan(
-        config,
-        steps,
-        seed,
-        source,
-        eval_source,
-        folder,
-        network,
-        callback,
-        progress,
-        start,
-    )
-    record: dict[str, Any] = {}
-    with contextlib.ExitStack() as stack:
+        plan = Plan(
+            config, steps, seed, source, eval_source, folder, network, callback, progress, start
+        )
+        record: dict[str, Any] = {}
         checkpoints = Checkpoints(folder.checkpoint) if folder and config.checkpoint_every else None
         unlock = stack.enter_context(contextlib.ExitStack())  # Entered first, so it is left last.
-        loop = assemble(plan, record, stack, checkpoints, None)
+        loop = assemble(plan, record, stack, checkpoints, None, listener)
         loop.collector.reset()
-        record |= new_record(plan, loop.acting, init_from)
+        record |= new_record(plan, loop.acting, _name(init_from))
         if folder:
-            unlock.enter_context(folder.locked())
-            folder.check_free(overwrite)
-            folder.clear()
+            listener.check()
+            unlock.enter_context(replacement.claimed(folder))
+            ownership.check_free(folder, overwrite)
+            if ownership.written(folder):
+                loop.recorder.stage()
+                if checkpoints:
+                    checkpoints.folder = folder.staged().checkpoint
         _announce(plan, loop)
-        loop.recorder.start(0)
         loop.engine.start()
+        loop.start()
         if start:
             loop.save()  # From here on, resuming does not need `init_from` to exist.
         return loop.run()
+
+
+def _name(init_from: Any) -> str | None:
+    if isinstance(init_from, Run):
+        return str(init_from.path or init_from.policy)
+    return None if init_from is None else str(init_from)
 
 
 def resume(
@@ -126,7 +131,8 @@ def resume(
     """
     folder = RunFolder(path)
     folder.check_run()
-    with folder.locked(), contextlib.ExitStack() as stack:
+    with signals.listening() as listener, contextlib.ExitStack() as stack:
+        stack.enter_context(replacement.claimed(folder))
         record = folder.read_record()
         config = _recorded_config(folder, record, network)
         config = config if kernels is None else config.replace(kernels=kernels)
@@ -142,37 +148,55 @@ def resume(
             history = read_evaluations(saved.metadata), saved.metadata["diagnostics"]
             return Run(load(folder.path, network=network), step, folder.path, config, *history)
 
-        source = eval_source = resolve_recorded(record["env"], env, env_kwargs)
+        if config.pixels:
+            choose_renderer()
+        source = eval_source = resolve_recorded(record["env"], env, env_kwargs, resuming=True)
         if record["eval_env"] or eval_env is not None or eval_env_kwargs is not None:
             recorded = record["eval_env"] or record["env"]
             if eval_env is None and recorded["name"] == record["env"]["name"]:
                 eval_env = env
-            eval_source = resolve_recorded(recorded, eval_env, eval_env_kwargs, "eval_env")
+            eval_source = resolve_recorded(
+                recorded, eval_env, eval_env_kwargs, "eval_env", resuming=True
+            )
         config, before = config._extended(steps), config
         plan = Plan(
             config, steps, record["seed"], source, eval_source, folder, network, callback, progress
         )
-        loop = assemble(plan, record, stack, checkpoints, saved)
+        loop = assemble(plan, record, stack, checkpoints, saved, listener)
         if saved:
-            exact = loop.restore(saved)
+            departures = _departures(plan, loop, record, loop.restore(saved))
         else:
-            exact = True
+            departures = []
             loop.collector.reset()
             loop.engine.start()
         if config != before:
-            warnings.warn(
+            warn(
                 f"The rates were set to reach zero before step {steps:,}. They rise again, and "
-                "now reach zero there.",
-                stacklevel=2,
+                "now reach zero there."
             )
-        folder.failure.unlink(missing_ok=True)
-        add_resume(record, plan, step, exact)
+        add_resume(record, plan, step, exact=not departures)
         _announce(plan, loop)
-        if not exact:
-            why = "did not repeat itself" if loop.collector.replayable else "is not replayable"
-            loop.progress.note(f"{source.name} {why}, so its open episode was cut short.")
-        loop.recorder.start(step)
+        if departures:
+            loop.progress.note(f"This resume is not exact: {'; '.join(departures)}.")
+        loop.start()
         return loop.run()
+
+
+def _departures(plan: Plan, loop: Loop, record: Mapping[str, Any], restored: bool) -> list[str]:
+    """Why the run does not go on as if it had never stopped."""
+    found = {*record.get("cautions", ()), *loop.collector.envs.traits.cautions}
+    departures = [why for caution, why in CARRYING_OVER.items() if caution in found]
+    if not restored:
+        why = "did not repeat itself" if loop.collector.replayable else "is not replayable"
+        departures.append(f"{plan.source.name} {why}, so its open episode was cut short")
+    if not is_same_task(record["env"], plan.source.record()):
+        departures.append("the environment or its arguments have changed")
+        if isinstance(plan.config, OffPolicyConfig):
+            warn(
+                "The environment or its arguments have changed, and replay still holds the old "
+                "rewards and transitions. To leave those behind, start a new run with init_from."
+            )
+    return departures
 
 
 def _recorded_config(
@@ -213,6 +237,8 @@ def _announce(plan: Plan, loop: Loop) -> None:
     what = f"{plan.config.name} on {plan.source.name}, seed {plan.seed}"
     kernels = f" with native {library.instruction_sets()[0]} kernels" if plan.native else ""
     loop.progress.note(f"{what}, on {plan.device}{kernels}{start}")
-    if plan.device == "cpu" and (notice := library.slow_path_notice(plan.config.kernels)):
-        loop.progress.note(notice)
+    if plan.device == "cpu":
+        for notice in (gpus.old_driver_notice(), library.slow_path_notice(plan.config.kernels)):
+            if notice:
+                loop.progress.note(notice)
     loop.progress.note(f"Observations: {spaces.describe()}")

@@ -8,19 +8,20 @@ from typing import Any
 
 import jax
 
-from trimtab import backend
+from trimtab import backend, compilation_cache
 from trimtab.agents.policy import POLICY_FORMAT, Acting, Policy
 from trimtab.config.common import Config
 from trimtab.config.fields import Default
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.envs.batch import Envs
-from trimtab.envs.local import LocalEnvs, make_one
+from trimtab.envs.cautions import Caution, Reporter, Watched
+from trimtab.envs.local import LocalEnvs, make_one, not_new
 from trimtab.envs.opening import fit_workers, open_envs
 from trimtab.envs.preprocessing import is_atari
 from trimtab.envs.source import Source
 from trimtab.envs.vector import is_vector
-from trimtab.errors import UsageError
+from trimtab.errors import UsageError, warn
 from trimtab.evaluation import check_fit
 from trimtab.kernels.calls import is_native
 from trimtab.networks.interface import NetworkFactory
@@ -28,12 +29,12 @@ from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Checkpoints, Saved
 from trimtab.runs.folder import RunFolder
 from trimtab.seeding import Stream, derive_seed
+from trimtab.signals import Listener
 from trimtab.spaces import Spaces
-from trimtab.training import seats
+from trimtab.training import footprint, seats
 from trimtab.training.collector import Collector
 from trimtab.training.diagnosis import Diagnosis
 from trimtab.training.engine import Engine
-from trimtab.training.interruption import Interruption
 from trimtab.training.loop import Loop
 from trimtab.training.memory import Memory
 from trimtab.training.programs import ReplayProgram, RolloutProgram
@@ -46,6 +47,7 @@ from trimtab.training.supervision import SUPERVISOR, Link, Supervisor
 from trimtab.training.value_bias import ValueBias
 
 _VALUE_BIAS_ENVS = 10
+_NETWORKS = {False: "the built-in networks", True: "a custom network"}
 
 
 @dataclass(frozen=True)
@@ -99,15 +101,20 @@ def assemble(
     stack: contextlib.ExitStack,
     checkpoints: Checkpoints | None,
     saved: Saved | None,
+    listener: Listener,
 ) -> Loop:
     """Whatever is opened is closed by `stack`."""
-    started, interruption = time.perf_counter(), Interruption()
-    stack.enter_context(interruption.listening())
-    backend.use_compilation_cache()
+    started, reporter, objects = time.perf_counter(), Reporter(), set[int]()
+    stack.enter_context(compilation_cache.in_use())
+    stack.enter_context(backend.within_memory())
 
-    def opened(envs: Envs) -> Envs:
+    def opened(envs: Envs) -> Watched:
         stack.callback(envs.close)
-        return envs
+        if objects & envs.traits.objects:  # An evaluation would break into a training episode.
+            raise not_new(envs.traits.name)
+        objects.update(envs.traits.objects)
+        reporter(envs.traits.cautions, envs.traits.name)
+        return Watched(envs, reporter)
 
     config, step = fit_workers(plan.config, plan.source), saved.metadata["step"] if saved else 0
     envs = opened(
@@ -135,12 +142,15 @@ def assemble(
 
     evaluated_on = plan.eval_source if config.eval_every else plan.source
     env = evaluated_on.record() | ({"atari": True} if is_atari(evaluated_on, config) else {})
+    if Caution.NORMALIZED_OBSERVATIONS in traits.cautions:
+        env[Caution.NORMALIZED_OBSERVATIONS.value] = True
     acting = Acting(config, traits.spaces, plan.network, env)
     template = _checked_template(acting)
     weights = _borrow(plan.init_from, acting, template) if plan.init_from else None
     replayable = traits.seeded and (
         traits.simulator if config.replayable is None else config.replayable
     )
+    stack.push(lambda failure, *_: None if failure else envs.conclude())  # For a short run.
     collector = Collector(envs, plan.seed, replayable)
     engine: Engine
     if isinstance(config, OnPolicyConfig):
@@ -150,6 +160,13 @@ def assemble(
     else:
         assert isinstance(config, OffPolicyConfig)
         learner, value_bias = ReplayProgram(config, traits.spaces, plan.network), None
+        footprint.check_update(config, traits.spaces)
+        if not learner.agent.updates_by(plan.steps + config.num_envs - 1):
+            warn(
+                f"This run will learn nothing: with learning_starts={config.learning_starts:,} and "
+                f"updates_per_step={config.updates_per_step:g}, its {plan.steps:,} steps bring no "
+                "update. Lower learning_starts, or train for longer."
+            )
         if config.value_bias:
             playouts = opened(_playout_envs(plan.source, config, replayable))
             value_bias = ValueBias(learner.agent.model, collector, playouts, plan.seed)
@@ -159,8 +176,8 @@ def assemble(
         diagnosis = Diagnosis(engine, value_bias)
     stack.callback(engine.close)
     recorder = stack.enter_context(contextlib.closing(Recorder(plan.folder, record)))
-    listener = plan.supervisor.progressed if plan.supervisor else None
-    progress = Progress(plan.steps, plan.progress, listener)
+    progressed = plan.supervisor.progressed if plan.supervisor else None
+    progress = Progress(plan.steps, plan.progress, progressed)
     stack.callback(progress.close)
     return Loop(
         steps=plan.steps,
@@ -173,7 +190,7 @@ def assemble(
         recorder=recorder,
         checkpoints=checkpoints,
         progress=progress,
-        interruption=interruption,
+        listener=listener,
         callback=plan.callback,
         on_save=plan.supervisor.saved if plan.supervisor else None,
         started=started,
@@ -204,7 +221,13 @@ def _borrow(policy: Policy, acting: Acting, template: Any) -> Any:
                 f"init_from was trained with {name}={getattr(old, name)!r}, and this run has "
                 f"{name}={getattr(new, name)!r}. They must be the same."
             )
-    return acting.model.adopt(arrays.fill(template, arrays.by_name(policy._weights)), old)
+    try:
+        return acting.model.adopt(arrays.fill(template, arrays.by_name(policy._weights)), old)
+    except arrays.Misfit as error:
+        theirs, ours = (_NETWORKS[one.custom] for one in (policy._acting, acting))
+        raise UsageError(
+            f"init_from was trained with {theirs}, and its weights do not fit {ours}: {error}."
+        ) from None
 
 
 def _playout_envs(source: Source, config: OffPolicyConfig, replayable: bool) -> Envs:

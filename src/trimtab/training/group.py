@@ -66,7 +66,11 @@ class Group:
         """The lanes have the largest of the seeds' sizes. A buffer's size changes no sample."""
         if self._buffers is None:
             needed = self._size * sum(x.nbytes for x in jax.tree.leaves(buffer))
-            backend.check_memory(f"Replay for {self._size} seeds", needed, "vmap or buffer_size")
+            # Each seed's own process has a copy on the host.
+            what, settings = f"Replay for {self._size} seeds", "vmap or buffer_size"
+            on_cpu = backend.device_name() == "cpu"
+            backend.check_memory(what, needed * (1 + on_cpu), settings)
+            backend.check_memory(what, needed, settings, host=True)
             self._buffers = self._empty_lanes(buffer)
         ours = _ring_sizes(jax.eval_shape(_get_lane, self._buffers, 0))
         sizes = tuple(map(max, ours, _ring_sizes(buffer)))

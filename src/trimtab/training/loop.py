@@ -15,11 +15,11 @@ from trimtab.errors import StorageError, UsageError
 from trimtab.evaluation import play
 from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Checkpoints, Saved
+from trimtab.signals import Interrupted, Listener
 from trimtab.training.collector import Collector
 from trimtab.training.diagnosis import Diagnosis
 from trimtab.training.divergence import checked, diverged
 from trimtab.training.engine import Engine
-from trimtab.training.interruption import Interrupted, Interruption
 from trimtab.training.progress import Progress
 from trimtab.training.recorder import Recorder
 from trimtab.training.results import Event, Run
@@ -42,9 +42,9 @@ class Loop:
     recorder: Recorder
     checkpoints: Checkpoints | None
     progress: Progress
-    interruption: Interruption
+    listener: Listener
     callback: Callable[[Event], object] | None
-    on_save: Callable[[], None] | None
+    on_save: Callable[[bool], None] | None
     started: float  # By `time.perf_counter`, less the time that the run had used before a resume.
 
     def __post_init__(self) -> None:
@@ -53,25 +53,35 @@ class Loop:
         self._saved_step = self._logged_step = 0
         self._logged_time = time.perf_counter()
 
+    def start(self) -> None:
+        """The first write. From here on there is something to save, so a signal waits for that."""
+        if self.recorder.folder:
+            self.listener.check()
+            self.listener.waiting_for = (
+                f"{self.collector.envs.traits.name} to step, and the run to save"
+            )
+        self.recorder.start(self.collector.step)
+
     def run(self) -> Run:
         collector, recorder = self.collector, self.recorder
         self.progress.start(collector.step)
-        self.interruption.deferring = recorder.folder is not None
         try:
+            self.listener.check()
             self._do_what_is_due()  # A signal may have cut an evaluation short before a resume.
             while collector.step < self.steps and not self._stopping:
                 self.engine.advance(self.steps)
                 self._do_what_is_due()
-                self.interruption.check()
+                self.listener.check()
             # Saved first: the evaluation after an early stop is no part of the run's continuation.
-            policy = self.save()
+            policy = self.save(last=True)
             if self._evaluation_is_due(last=True):
                 recorder.log(collector.step, self._evaluate())
         except Interrupted:
             self.save()
             recorder.update(status="interrupted")
-            self.progress.note(f"Interrupted. Saved at step {collector.step:,}.")
-            raise self.interruption.exception() from None
+            if not recorder.replacing:
+                self.progress.note(f"Interrupted. Saved at step {collector.step:,}.")
+            raise
         except BaseException as error:
             self._record_failure(error)
             raise
@@ -101,6 +111,8 @@ class Loop:
             metrics |= self._evaluate()
         if metrics:
             recorder.log(step, metrics)
+            if recorder.replacing and self.engine.metrics()["updates"]:
+                self.save()
             if self.callback:
                 latest = recorder.evaluations[-1] if recorder.evaluations else None
                 self.callback(Event(step, latest, metrics, self._policy(), self._stop))
@@ -152,7 +164,7 @@ class Loop:
             self.eval_envs,
             self._config.eval_episodes,
             self.seed,
-            each_step=self.interruption.check,
+            each_step=self.listener.check,
         )
         evaluation = dataclasses.replace(played, wall_time=time.perf_counter() - self.started)
         self.recorder.add_evaluation(evaluation, policy)
@@ -168,8 +180,11 @@ class Loop:
         step = self.collector.step
         return Policy(self.acting, checked(step, self.engine.learner()).weights, step)
 
-    def save(self) -> Policy:
-        """Write the policy and a checkpoint, as far as the run has a place for them."""
+    def save(self, last: bool = False) -> Policy:
+        """Write the policy and a checkpoint, as far as the run has a place for them.
+
+        The first one after an update shows that the run works, so it replaces any earlier run.
+        """
         policy, recorder = self._policy(), self.recorder
         begun = time.perf_counter()
         self._saved_step = step = self.collector.step
@@ -187,10 +202,17 @@ class Loop:
                 "spaces": self.acting.spaces.to_dict(),
             }
             self.checkpoints.save(named, metadata, rings)
-        recorder.update(step=step, checkpoint_step=step if self.checkpoints else None)
+        found = {*recorder.record.get("cautions", ()), *self.collector.envs.traits.cautions}
+        checkpoint_step = step if self.checkpoints else None
+        recorder.update(step=step, checkpoint_step=checkpoint_step, cautions=sorted(found))
         recorder.log(step, {"time/save_seconds": time.perf_counter() - begun})
+        works = last or bool(self.engine.metrics()["updates"])
+        if works and (folder := recorder.replacing):
+            recorder.commit(step)
+            if self.checkpoints:
+                self.checkpoints.folder = folder.checkpoint
         if self.on_save:
-            self.on_save()
+            self.on_save(works)
         return policy
 
     def restore(self, saved: Saved) -> bool:

@@ -17,6 +17,24 @@ EXPECTED_EPISODE = 20
 FINALS_BYTES = 2**23
 
 
+def _first_sizes(config: OffPolicyConfig, spaces: Spaces, steps: int) -> tuple[int, int]:
+    """The steps and the final observations that each environment has room for."""
+    capacity = math.ceil(min(config.buffer_size, steps) / config.num_envs)
+    slot_bytes = sum(x.nbytes for x in spaces.zeros(config.num_envs).values())
+    wanted = max(capacity // EXPECTED_EPISODE, FINALS_BYTES // slot_bytes, 1)
+    return capacity, min(capacity + 1, wanted)
+
+
+def _bytes(spaces: Spaces, *sizes: int) -> int:
+    shapes = jax.tree.leaves(jax.eval_shape(lambda: replay.init(spaces, *sizes)))
+    return sum(x.size * x.dtype.itemsize for x in shapes)
+
+
+def replay_bytes(config: OffPolicyConfig, spaces: Spaces, steps: int) -> int:
+    """At the start of a run."""
+    return _bytes(spaces, config.num_envs, *_first_sizes(config, spaces, steps))
+
+
 class Memory:
     """Owns the buffer. Sampling depends on what is stored, never on how much is allocated."""
 
@@ -25,10 +43,7 @@ class Memory:
     ):
         self._spaces, self._envs = spaces, config.num_envs
         self._limit = math.ceil(config.buffer_size / config.num_envs)
-        self._capacity = min(self._limit, math.ceil(steps / config.num_envs))
-        slot_bytes = sum(x.nbytes for x in spaces.zeros(config.num_envs).values())
-        wanted = max(self._capacity // EXPECTED_EPISODE, FINALS_BYTES // slot_bytes, 1)
-        slots = min(self._capacity + 1, wanted)
+        self._capacity, slots = _first_sizes(config, spaces, steps)
         if saved:
             self._capacity = max(self._capacity, saved.rows("steps") - replay.spare_rows(spaces))
             slots = saved.rows("finals")
@@ -42,8 +57,7 @@ class Memory:
         return replay.init(self._spaces, self._envs, self._capacity, self._slots)
 
     def _check_size(self) -> None:
-        shapes = jax.tree.leaves(jax.eval_shape(lambda: self._empty()))
-        needed = sum(x.size * x.dtype.itemsize for x in shapes)
+        needed = _bytes(self._spaces, self._envs, self._capacity, self._slots)
         steps = self._capacity * self._envs
         backend.check_memory(f"Replay for {steps:,} steps", needed, "buffer_size")
 

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 
-from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from trimtab.console import progress_console
 from trimtab.text import as_return
 from trimtab.training.speedometer import Speedometer, time_left
 
@@ -19,15 +19,13 @@ class Progress:
         self, steps: int, shown: bool, listener: Callable[[int, float | None], None] | None = None
     ):
         self._steps, self._listener = steps, listener
-        self._console = Console(
-            stderr=True, quiet=not shown, markup=False, highlight=False, soft_wrap=True
-        )
+        self._console = progress_console(shown)
         self._next_line = time.monotonic() + _LINE_SECONDS
         self._bar: Bar | None = None
         self.latest_return: float | None = None
 
     def note(self, message: str) -> None:
-        self._console.print(message)
+        self._console.print(message, soft_wrap=True)
 
     def start(self, step: int) -> None:
         self._speedometer = Speedometer(_SPEED_SECONDS, step)

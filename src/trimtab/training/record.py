@@ -1,19 +1,21 @@
 """What run.json says about a run."""
 
 import importlib.metadata
+import json
 import platform
 from typing import Any
 
 import trimtab
 from trimtab.agents.policy import Acting
-from trimtab.cores import available_cores
+from trimtab.config.fields import Default
 from trimtab.kernels import library
+from trimtab.limits import available_cores
 from trimtab.training.assembly import Plan
 
 _LIBRARIES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "mujoco")
 
 
-def new_record(plan: Plan, acting: Acting, init_from: object) -> dict[str, Any]:
+def new_record(plan: Plan, acting: Acting, init_from: str | None) -> dict[str, Any]:
     config = acting.config
     return {
         "agent": config.name,
@@ -26,9 +28,10 @@ def new_record(plan: Plan, acting: Acting, init_from: object) -> dict[str, Any]:
         "checkpoint_step": None,
         "error": None,
         "settings": config.to_dict(),
+        "defaults": [name for name, n in plan.config.to_dict().items() if isinstance(n, Default)],
         "observations": acting.spaces.describe(),
         "custom_network": plan.network is not None,
-        "init_from": None if init_from is None else str(init_from),
+        "init_from": init_from,
         **_machine(plan),
         "study": plan.supervisor.labels if plan.supervisor else None,
         "resumes": [],
@@ -36,8 +39,14 @@ def new_record(plan: Plan, acting: Acting, init_from: object) -> dict[str, Any]:
 
 
 def add_resume(record: dict[str, Any], plan: Plan, step: int, exact: bool) -> None:
-    record |= {"steps": plan.steps, "settings": plan.config.to_dict(), **_environments(plan)}
-    record["resumes"].append({"step": step, "exact": exact, **_machine(plan)})
+    """The record describes the run as it goes on. What that changes is kept under `before`."""
+    now = {"steps": plan.steps, **_environments(plan)}
+    before = {key: record[key] for key, value in now.items() if repr(record[key]) != repr(value)}
+    old, new = record["settings"], json.loads(json.dumps(plan.config.to_dict()))
+    if changed := {name: value for name, value in old.items() if new[name] != value}:
+        before["settings"] = changed
+    record |= now | {"settings": new}
+    record["resumes"].append({"step": step, "exact": exact, "before": before, **_machine(plan)})
 
 
 def _machine(plan: Plan) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trimtab.agents.policy import Acting, Policy
-from trimtab.runs import arrays, files
+from trimtab.runs import arrays, files, ownership, replacement
 from trimtab.runs.folder import RunFolder
 from trimtab.runs.tensorboard import EventFile
 from trimtab.types import Evaluation
@@ -21,23 +21,40 @@ def read_evaluations(metadata: Mapping[str, Any]) -> list[Evaluation]:
 class Recorder:
     def __init__(self, folder: RunFolder | None, record: dict[str, Any]):
         self.folder, self.record = folder, record
+        self.replacing: RunFolder | None = (
+            None  # Until it is committed, `folder` is its staged one.
+        )
         self.evaluations: list[Evaluation] = []
         self.diagnostics: list[dict[str, float]] = []
         self._best: Policy | None = None
         self._events: EventFile | None = None
 
+    def stage(self) -> None:
+        """Leave the run in the folder as it is, until `commit`."""
+        assert self.folder is not None
+        self.replacing, self.folder = self.folder, self.folder.staged()
+
+    def commit(self, step: int) -> None:
+        assert self.replacing is not None
+        self.close()
+        # If that fails half way, nothing more may be written to either folder.
+        folder, self.folder, self.replacing, self._events = self.replacing, None, None, None
+        replacement.commit(folder)
+        self.folder, self._events = folder, EventFile(folder.tensorboard, step)
+
     def start(self, step: int) -> None:
         """Bring the files in line with the history, which on a resume is the checkpoint's."""
         self.update(status="running", step=step, error=None)
         if folder := self.folder:
+            folder.clear_failure()
             self._events = EventFile(folder.tensorboard, step)
             folder.write_evaluations(self.evaluations)
             folder.write_diagnostics(self.diagnostics)
             if self._best:
                 self._best.save(folder.best)
-            else:
+            elif folder.best in ownership.written(folder):
                 with files.writing(folder.best):
-                    folder.best.unlink(missing_ok=True)
+                    folder.best.unlink()
 
     def update(self, **changes: Any) -> None:
         self.record |= changes

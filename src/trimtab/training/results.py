@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.agents.policy import Policy
+from trimtab.errors import UsageError
 from trimtab.types import Evaluation
 
 
 @dataclass(frozen=True)
 class Run:
-    """A run that has finished, or that its callback stopped."""
+    """A run that has finished, or that its callback stopped. It stands for its folder as a path."""
 
     policy: Policy
     step: int
@@ -29,6 +30,11 @@ class Run:
         agent's target does.
         """
         return self.policy._value(observation)
+
+    def __fspath__(self) -> str:
+        if self.path is None:
+            raise UsageError("This run has no folder, since it was trained without `out`.")
+        return str(self.path)
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,9 @@ class Supervisor:
     """For run.json: what the study calls this run."""
     progressed: Callable[[int, float | None], None]
     """Takes the step and the latest return, a few times a second."""
-    saved: Callable[[], None]
-    """Called after each checkpoint, while the run folder is at rest."""
+    saved: Callable[[bool], None]
+    """Called after each checkpoint, while the run folder is at rest. It takes whether the run has
+    shown that it works, and so may replace another."""
     link: Link | None = None
 
 

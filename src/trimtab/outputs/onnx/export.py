@@ -8,12 +8,13 @@ from typing import Any
 import trimtab
 from trimtab import backend
 from trimtab.agents.policy import Acting, Policy
-from trimtab.envs import atari
+from trimtab.envs import atari, cautions
 from trimtab.errors import UsageError
 from trimtab.loading import as_policy
 from trimtab.outputs.onnx.actions import write_action
 from trimtab.outputs.onnx.graph import Graph
 from trimtab.outputs.onnx.network import actor_outputs, input_name
+from trimtab.paths import as_path
 from trimtab.runs import files
 from trimtab.spaces import ActionGrid
 
@@ -26,7 +27,7 @@ def export(policy: Policy | str | os.PathLike[str], path: str | os.PathLike[str]
 
     Each part of the observation is an input with a batch axis. The output is `action`.
     """
-    path = Path(path).expanduser()
+    path = as_path(path)
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"The exported file's name must end in .onnx; got {path}.")
     policy = as_policy(policy)
@@ -34,6 +35,8 @@ def export(policy: Policy | str | os.PathLike[str], path: str | os.PathLike[str]
         raise UsageError(
             "Only the built-in networks can be exported, and this policy has a custom one."
         )
+    if (env := policy._acting.env).get(caution := cautions.Caution.NORMALIZED_OBSERVATIONS):
+        cautions.announce(caution, env["name"])
     files.write(path, _model(policy).SerializeToString())
     return path
 

@@ -87,8 +87,10 @@ def _draw(axes: Any, panel: Panel, agents: Sequence[str]) -> None:
         look = _look(index)
         points = [thinned(np.column_stack([line.x, line.y])) for line in lines]
         mean = band(lines)
-        faint = {"linewidths": 0.5, "alpha": 0.35} if mean else {}
-        seeds = LineCollection(points, colors=look["color"], **faint)
+        # Thin also where the seeds share no stretch: a thick line is always a mean of all.
+        seeds = LineCollection(
+            points, colors=look["color"], linewidths=0.5, alpha=0.35 if mean else 1
+        )
         axes.add_collection(seeds).set_gid(f"seeds-{index}")
         for line in lines:
             if line.status in ("diverged", "failed"):

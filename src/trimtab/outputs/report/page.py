@@ -13,12 +13,13 @@ from trimtab.comparison.curve import Curve, differing, grouped
 from trimtab.comparison.findings import Findings
 from trimtab.comparison.layout import Sentences, Table
 from trimtab.errors import UsageError, import_extra
+from trimtab.paths import as_path
 from trimtab.runs import files
 from trimtab.text import as_file_name, as_label, printable
 
 _MOST_SHOWN = 8
-_ABOUT_CURVES = """<p class="note">Thick lines are means over seeds, unsmoothed.
-A cross marks where a seed diverged or failed. A band needs three seeds.</p>
+_ABOUT_CURVES = """<p class="note">Thick lines are means over seeds, unsmoothed, where all of
+them have data. A cross marks where a seed diverged or failed. A band needs three seeds.</p>
 <p><label><input type="checkbox" id="show-seeds" checked> Single seeds</label>
 <label><input type="checkbox" id="show-bands" checked> 95% confidence bands</label></p>"""
 _PAGE = """<!DOCTYPE html>
@@ -47,12 +48,12 @@ def report(
     `figures` is a folder that also gets each figure as SVG, PDF and PNG. The other arguments are
     those of `compare`.
     """
-    path = Path(out).expanduser()
+    path = as_path(out)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise UsageError(f"out must name an .html file; got {path}.")
     import_extra("matplotlib", "plots")
     curves, found = examine(paths, score, at, baseline, difference, ranges)
-    drawn = _figures(curves, found, None if figures is None else Path(figures).expanduser())
+    drawn = _figures(curves, found, None if figures is None else as_path(figures))
     warnings, verdicts = layout.sentences(found)
     sections = [
         _sentences(verdicts),

@@ -1,0 +1,59 @@
+"""Writes to the standard streams. A reader that has gone, as after a hang-up, never ends a run."""
+
+import contextlib
+import os
+import sys
+from typing import TYPE_CHECKING, Any, TextIO
+
+from trimtab.errors import StorageError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+class _Tolerant:
+    def __init__(self, stream: TextIO):
+        self._stream = stream
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def say(line: str) -> None:
+    """One line on standard error."""
+    with contextlib.suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
+
+
+def write(*lines: str) -> None:
+    """A command's result, on standard output."""
+    try:
+        print("".join(f"{line}\n" for line in lines), end="", flush=True)
+    except BrokenPipeError:
+        return  # As under `| head`: the reader has all that it wants.
+    except OSError as error:
+        raise StorageError(f"Could not write to standard output: {error.strerror}.") from error
+
+
+def discard_unwritable() -> None:
+    """Python flushes both streams as it exits, and if that fails it changes the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def progress_console(shown: bool) -> "Console":
+    from rich.console import Console
+
+    file: Any = sys.stderr and _Tolerant(sys.stderr)
+    return Console(file=file, quiet=not shown, markup=False, highlight=False, emoji=False)
