@@ -94,6 +94,33 @@ def test_a_signal_during_the_last_save_is_raised_after_it(
     assert (record(tmp_path)["status"], record(tmp_path)["checkpoint_step"]) == ("finished", 32)
 
 
+def test_an_environments_own_handler_runs_and_the_run_is_still_saved(tmp_path):
+    stops = []
+
+    def make():
+        signal.signal(
+            signal.SIGTERM, lambda number, frame: stops.append(number) or sys.exit(number)
+        )
+        return Constant()
+
+    terminate = lambda event: signal.raise_signal(signal.SIGTERM)  # noqa: E731
+    with pytest.raises(SystemExit) as stop:
+        train("ppo", make, 320, out=tmp_path, log_every=32, callback=terminate)
+    assert stop.value.args == (143,) and stops == [signal.SIGTERM]
+    assert (record(tmp_path)["status"], record(tmp_path)["checkpoint_step"]) == ("interrupted", 32)
+
+
+@pytest.mark.parametrize("handler", [lambda *_: None, lambda *_: sys.exit(15)])
+def test_a_signal_that_a_librarys_handler_got_still_counts(handler):
+    with pytest.raises(SystemExit) as stop, signals.listening() as listener:
+        signal.signal(signal.SIGTERM, handler)
+        signal.raise_signal(signal.SIGTERM)
+        while not listener._heard:
+            time.sleep(0.001)
+        listener.reclaim()
+    assert stop.value.args == (143,)
+
+
 def test_a_hang_up_stays_ignored_under_nohup(tmp_path):
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     hang_up = lambda event: signal.raise_signal(signal.SIGHUP)  # noqa: E731

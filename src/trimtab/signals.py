@@ -40,6 +40,8 @@ class Listener:
         self._imports = _imports_in(sys._getframe())  # A script may train while it is imported.
         self._raised: BaseException | None = None
         self._retrying = False
+        self._heard: int | None = None  # The first signal, whichever handler got it.
+        self._others: dict[int, Any] = {}  # For each of our signals, a library's own handler.
 
     @property
     def signalled(self) -> bool:
@@ -48,6 +50,16 @@ class Listener:
     def check(self) -> None:
         if self.signalled:
             raise Interrupted
+
+    def reclaim(self) -> None:
+        """Ray and ROS put in their own handlers as they start. Those still run, but we decide."""
+        for number in self._others:
+            if (other := signal.getsignal(number)) != self._handle:
+                self._others[number] = other
+                signal.signal(number, self._handle)
+                if number == self._heard and not self.signalled:
+                    self.number, self._since = number, time.monotonic()
+        self.check()
 
     def exception(self) -> BaseException:
         """What the signal would have done."""
@@ -66,6 +78,9 @@ class Listener:
         insisting = self.signalled and not retrying and self._insists(number, self._since)
         if not self.signalled:
             self.number, self._since = number, time.monotonic()
+            if callable(other := self._others.get(number)):
+                with contextlib.suppress(KeyboardInterrupt, SystemExit):
+                    other(number, frame)
         if os.getpid() != self._pid and not (insisting and number == signal.SIGINT):
             return  # A vector environment's forked workers inherit this, and must outlive the save.
         # An extension module that is interrupted while it loads may swallow that, or crash.
@@ -79,6 +94,7 @@ class Listener:
         if not (numbers := _next_signals(arrivals, None)):
             return
         first, since, said, deadline = numbers.pop(0), time.monotonic(), self._patient, None
+        self._heard = first
         main, retried = threading.main_thread().ident or 0, False
         while (numbers := _next_signals(arrivals, _RETRY_SECONDS)) is not None:
             if retried and first in numbers:
@@ -116,6 +132,7 @@ class Listener:
         self.waiting_for = "start-up"  # Nothing may be raised before all can be undone.
         before = {number: signal.getsignal(number) for number in numbers}
         descriptor = signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
+        self._others = dict.fromkeys(numbers)
         for number in numbers:
             signal.signal(number, self._handle)
         sys.unraisablehook = swallowed
@@ -156,6 +173,7 @@ def listening(*, patient: bool = False) -> Iterator[Listener]:
                 stack.enter_context(listener._installed())
             yield listener
     except (KeyboardInterrupt, SystemExit) as stop:
+        listener.number = listener.number or listener._heard
         if not listener.signalled or stop.args == listener.exception().args:
             raise
     except BaseException as error:

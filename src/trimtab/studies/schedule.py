@@ -55,7 +55,7 @@ def run_all(
 
     busy, stopping = min(slots, len(units)), False
     with signals.listening() as listener:
-        listener.check()
+        listener.reclaim()
         listener.waiting_for = "the runs to end their steps and save"
         for slot in range(busy):
             threading.Thread(target=work, args=(slot,), daemon=True).start()

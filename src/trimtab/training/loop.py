@@ -55,8 +55,8 @@ class Loop:
 
     def start(self) -> None:
         """The first write. From here on there is something to save, so a signal waits for that."""
+        self.listener.reclaim()
         if self.recorder.folder:
-            self.listener.check()
             self.listener.waiting_for = (
                 f"{self.collector.envs.traits.name} to step, and the run to save"
             )
