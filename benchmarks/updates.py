@@ -2,6 +2,7 @@
 
 import functools
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ def train(config: Any, env: str, updates: int, out: Path) -> None:
             learning_starts=starts, random_steps=int(config.random_steps), diagnostics_every=0
         )
         steps = length = starts + round(updates / config.updates_per_step)
+        warnings.filterwarnings("ignore", "This run will learn nothing")  # As is meant, with none.
     run = trimtab.train(
         config,
         env,
