@@ -39,27 +39,30 @@ Matrix rows_of(const Matrix& a, Index first, Index rows) {
 }
 
 // Copies the part of b that starts at (row, column) to `block`, and pads its rows with zeros.
-TRIMTAB_APART void pack(const Matrix b, Index row, Index column, const Output block) {
+// Returns whether all of it is finite.
+TRIMTAB_APART bool pack(const Matrix b, Index row, Index column, const Output block) {
+  Words seen = {};
+  const auto note = [&](Vector v) { seen |= Words(v - v); };
   if (b.transposed) {
     if (block.columns < block.stride) {
       for (Index k = 1; k <= block.rows; ++k)
         store(block.data + k * block.stride - kLanes, Vector{});
     }
     const float* from = b.data + column * b.stride + row;
-    return transpose({from, block.columns, block.rows, b.stride}, block.data, block.stride);
-  }
-  for (Index k = 0; k < block.rows; ++k) {
-    const float* from = b.data + (row + k) * b.stride + column;
-    float* to = block.data + k * block.stride;
-    each_vector(block.columns, [&](Index j, Index n) { store(to + j, load(from + j, n)); });
-  }
-}
-
-TRIMTAB_APART bool all_finite(const float* data, Index size) {
-  Words seen = {};
-  _Pragma("GCC unroll 4") for (Index j = 0; j < size; j += kLanes) {
-    const Vector v = load(data + j);
-    seen |= Words(v - v);
+    transpose({from, block.columns, block.rows, b.stride}, block.data, block.stride);
+    _Pragma("GCC unroll 4") for (Index j = 0; j < block.rows * block.stride; j += kLanes) {
+      note(load(block.data + j));
+    }
+  } else {
+    for (Index k = 0; k < block.rows; ++k) {
+      const float* from = b.data + (row + k) * b.stride + column;
+      float* to = block.data + k * block.stride;
+      each_vector(block.columns, [&](Index j, Index n) {
+        const Vector v = load(from + j, n);
+        note(v);
+        store(to + j, v);
+      });
+    }
   }
   return non_zeros(Vector(seen)) == 0;
 }

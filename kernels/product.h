@@ -10,8 +10,8 @@ namespace trimtab {
 namespace {
 
 // A block takes three quarters of a 32 KiB cache. Where few of its rows are read for each row of a,
-// longer lists gain more than that cache does.
-constexpr Index kBlockFloats = 6144, kSparseBlockFloats = 16384;
+// longer lists gain more than that cache does. So does a whole panel that just fills it.
+constexpr Index kBlockFloats = 6144, kWholePanelFloats = 8192, kSparseBlockFloats = 16384;
 constexpr float kSparse = 0.25f;
 constexpr Index kDenseColumns = 64;
 constexpr Index kMostRows = 512;  // Of a at a time. Each such part packs b again.
@@ -25,7 +25,8 @@ class Blocking {
     panels = skip_zeros ? vectors_ / 8 : pieces(b.columns, kDenseColumns);
     if (skip_zeros && vectors_ > panels * kMostVectors) ++panels;
     widest = skip_zeros ? pieces(vectors_, panels) * kLanes : start(1);
-    const Index floats = skip_zeros && density < kSparse ? kSparseBlockFloats : kBlockFloats;
+    const bool long_lists = density < kSparse || b.rows * widest <= kWholePanelFloats;
+    const Index floats = skip_zeros && long_lists ? kSparseBlockFloats : kBlockFloats;
     const Index deepest = least(floats / widest / 8 * 8, kLongestList);
     depth = pieces(pieces(b.rows, pieces(b.rows, deepest)), 8) * 8;
   }
@@ -118,17 +119,17 @@ void multiply_rows(const Product& p, bool skip_zeros, float density) {
       block.vectors = stride / kLanes;
       block.from = k > 0 ? sums : nullptr;
       block.start = {p.start.rows, starts};
+      bool skip = false;
       // A block that is read only once does not repay a copy.
       if (!skip_zeros && !b.transposed && a.rows <= kTileRows && columns == stride) {
         block.b = b.data + k * b.stride + column;
         block.b_stride = b.stride;
       } else {
-        pack(b, k, column, {packed, depth, columns, stride});
+        // Zero times NaN or infinity is NaN, which skipping would hide.
+        skip = pack(b, k, column, {packed, depth, columns, stride}) && skip_zeros;
         block.b = packed;
         block.b_stride = stride;
       }
-      // Zero times NaN or infinity is NaN, which skipping would hide.
-      const bool skip = skip_zeros && all_finite(packed, depth * stride);
       if (skip) block.lists = listed.from(k / blocking.depth);
       sweep(p, skip ? skipping_rows_for<kPairs>(block.vectors) : dense_rows<kPairs>, block,
             k + depth == b.rows, column, sums);

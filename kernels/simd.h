@@ -44,6 +44,21 @@ TRIMTAB_INLINE Vector splat(const float* from) {
   return Vector(word + Words{});
 }
 
+// The same for four neighbours. With AVX2 they share one load, since loads limit the skipping path.
+TRIMTAB_INLINE void splat_four(const float* from, Vector (&to)[4]) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  Vector both = _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
+  asm("" : "+x"(both));  // Or the compiler would load each by itself again.
+  to[0] = _mm256_permute_ps(both, 0x00);
+  to[1] = _mm256_permute_ps(both, 0x55);
+  to[2] = _mm256_permute_ps(both, 0xAA);
+  to[3] = _mm256_permute_ps(both, 0xFF);
+#else
+  TRIMTAB_UNROLL
+  for (int i = 0; i < 4; ++i) to[i] = splat(from + i);
+#endif
+}
+
 TRIMTAB_INLINE Vector load(const float* from) {
   Vector v;
   __builtin_memcpy(&v, from, sizeof v);

@@ -124,13 +124,14 @@ TRIMTAB_APART void skipping_rows(const Block& given) {
     for (Index n = block.lists.ends[i - 1], end = block.lists.ends[i]; n < end; n += kListStep) {
       std::uint32_t places;
       __builtin_memcpy(&places, block.lists.places + n, kListStep);
+      Vector factors[kListStep];
+      splat_four(block.lists.values + n, factors);
       TRIMTAB_UNROLL
       for (int u = 0; u < kListStep; ++u) {
-        const Vector factor = splat(block.lists.values + n + u);
         const float* row = block.b + Index{places >> 8 * u & 0xFF} * kVectors * kLanes;
         asm("" : "+r"(row));  // Intel's cores split a multiply-add whose address has two registers.
         TRIMTAB_UNROLL
-        for (int v = 0; v < kVectors; ++v) tile.add(0, v, factor, load(row + v * kLanes));
+        for (int v = 0; v < kVectors; ++v) tile.add(0, v, factors[u], load(row + v * kLanes));
       }
     }
     tile.put(block, i, 0);
