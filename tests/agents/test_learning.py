@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-import trimtab
 from tests.helpers import FAMILIES, FAST, learn, slow_among, train
 from tests.probes import Constant, Light, Match
 
