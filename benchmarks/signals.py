@@ -28,6 +28,8 @@ OLD = "--gamma 0.5"
 FORMS = ("", "--overwrite", "--seeds 2", "--seeds 2 --overwrite")
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 MINE = "checkpoint/my_model.pt"
+# Python exits 1 with these words if Ctrl-C comes before it can run any program.
+UNSTARTED = ("Fatal Python error: init_", "Could not import runpy module")
 
 
 class Trial(NamedTuple):
@@ -108,8 +110,10 @@ def run(root: Path, trials: int, seed: int) -> Iterator[Trial]:
                 code = process.wait(120)
             break
         left, fault = _inspect(out, form, before, root / f"whole{'2' * several}")
-        if code not in (128 + number, -number):  # A shell shows both alike.
-            fault = f"exit code {code}: {(root / 'errors').read_text()[-300:]}"
+        said = (root / "errors").read_text()
+        right = (1,) if said.startswith(UNSTARTED) else (128 + number, -number)  # Alike to a shell.
+        if code not in right:
+            fault = f"exit code {code}: {said[-300:]}"
         yield Trial(form, number.name, moment, left, fault)
 
 
