@@ -1,14 +1,12 @@
 """Runs stored in each released format. They are never regenerated: every release must open them."""
 
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import trimtab
-from tests.studies.running import record
+from tests.studies.running import record, start
 
 RELEASED = Path(__file__).parent / "released"
 STATE = [0, 1, 0]
@@ -47,7 +45,7 @@ def test_a_group_goes_on_as_under_its_release(tmp_path):
     words = "train sac Pendulum-v1 --steps 80 --seeds 2 --vmap 2 --hidden 4 --batch-size 8"
     words += " --learning-starts 8 --random-steps 8 --diagnostics-every 0 --eval-every 40"
     words += ' --eval-episodes 1 --env-kwargs {"max_episode_steps":15}'
-    subprocess.run([sys.executable, "-m", "trimtab", *words.split(), "--out", out], check=True)
+    assert start(f"{words} --out {out}").wait() == 0
     for seed in ("seed-0", "seed-1"):
         assert record(out / seed)["resumes"][0]["seed_group"] == [0, 1]
         action = AS_RELEASED[f"sac-group/{seed}"][1]
