@@ -1,9 +1,12 @@
 """Checks both families on the device that JAX picks: `make gpu-check`.
 
-Each check has a process of its own, so one that fails leaves the others to run.
+Each check has a process of its own, so one that fails leaves the others to run. Then 16 seeds are
+timed, with nothing else running. On a CPU there are fewer checks, and the timing is shorter.
 """
 
 import argparse
+import contextlib
+import importlib.util
 import json
 import os
 import subprocess
@@ -19,6 +22,9 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import trimtab
+from benchmarks.seeds import throughput
+from benchmarks.windows import Contender
+from trimtab.gpus import find_gpus
 from trimtab.limits import available_cores
 
 QUIET = dict(progress=False, eval_episodes=5)
@@ -72,8 +78,8 @@ def agrees(agent: str, flags: str, out: Path) -> str:
     return f"weights within {difference:.0e} of the CPU's"
 
 
-def groups(agent: str, seeds: int, out: Path) -> str:
-    words = f"train {agent} Pendulum-v1 --seeds {seeds} --vmap {seeds} --out {out} --steps"
+def groups(agent: str, seeds: int, flags: str, out: Path) -> str:
+    words = f"train {agent} Pendulum-v1 --seeds {seeds} --vmap {seeds} {flags} --out {out} --steps"
     _command(f"{words} 400")
     _command(f"{words} 800")
     records = [json.loads(path.read_text()) for path in out.glob("*/run.json")]
@@ -90,6 +96,22 @@ def device_alone(out: Path) -> str:
     _command(f"train sprint Pendulum-v1 --steps 2k --out {out}", JAX_PLATFORMS=platform)
     _command(f"eval {out} --episodes 1", JAX_PLATFORMS=platform)
     return f"trained and evaluated with JAX_PLATFORMS={platform}"
+
+
+def speed(out: Path) -> str:
+    """`td3` on HalfCheetah, with `benchmarks.speed`'s Stable-Baselines3, which takes a GPU too."""
+    steps, flags = 4_000 if find_gpus() else 600, ["--vmap", "16"]
+    rates = {"step by step": throughput(16, steps, flags)}
+    rates["in chunks of 50"] = throughput(16, steps, [*flags, "--chunk-updates", "50"])
+    said = ", ".join(f"{rate:,.0f} steps/s {how}" for how, rate in rates.items())
+    if not importlib.util.find_spec("stable_baselines3"):
+        return f"16 seeds make {said}. Stable-Baselines3 is not installed"
+    with contextlib.closing(Contender("off_policy", "sb3", "td3", 300, 1, {})) as peer:
+        for _ in range(3):
+            peer.work()
+    theirs = float(np.median(peer.rates))
+    ratios = " and ".join(f"{rate / theirs:.1f}" for rate in rates.values())
+    return f"16 seeds make {said}: {ratios} times the {theirs:,.0f} of one Stable-Baselines3"
 
 
 def _command(words: str, **variables: str) -> None:
@@ -113,9 +135,12 @@ CHECKS = {
     "td3 agrees": partial(agrees, "td3", "--steps 210 --learning-starts 200"),
     "ppo agrees": partial(agrees, "ppo", "--steps 128 --rollout-length 128 --epochs 2"),
     "no CPU platform": device_alone,
-    "td3 groups": partial(groups, "td3", 16),
-    "ppo groups": partial(groups, "ppo", 4),
+    "td3 groups": partial(groups, "td3", 16, "--eval-every 0"),
+    "ppo groups": partial(groups, "ppo", 4, "--eval-episodes 2"),
+    "speed": speed,
 }
+ON_A_CPU = ["td3 learns", "sprint learns", "ppo learns", "sac resumes", "ppo resumes"]
+ON_A_CPU += ["td3 groups", "ppo groups", "speed"]
 
 
 def _run(name: str) -> bool:
@@ -129,15 +154,18 @@ def _run(name: str) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CHECKS, default=list(CHECKS), metavar="NAME")
+    parser.add_argument("--only", nargs="+", choices=CHECKS, metavar="NAME")
     parser.add_argument("--here", choices=CHECKS, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.here:
         with tempfile.TemporaryDirectory() as out:
             print(CHECKS[args.here](Path(out, "run")))
         return
+    names = args.only or (list(CHECKS) if find_gpus() else ON_A_CPU)
+    print("JAX finds a GPU." if find_gpus() else "JAX finds no GPU, so this is the CPU's check.")
     with ThreadPoolExecutor(max(1, available_cores() // 2)) as pool:
-        passed = list(pool.map(_run, args.only))
+        passed = list(pool.map(_run, [name for name in names if name != "speed"]))
+    passed += [_run("speed")] if "speed" in names else []
     print(f"{sum(passed)} passed, {len(passed) - sum(passed)} failed")
     sys.exit(not all(passed))
 

@@ -45,38 +45,6 @@ def trimtab_loop(agent: str, updates: int, workers: int) -> None:
     )
 
 
-def trimtab_update(agent: str, updates: int, _: int) -> None:
-    """Sampling and updating alone, a whole window in one compiled call."""
-    import jax
-
-    import trimtab
-    from trimtab import backend, replay
-    from trimtab.agents.off_policy.agent import Agent
-    from trimtab.agents.off_policy.model import Model
-    from trimtab.envs.opening import open_envs
-    from trimtab.envs.source import resolve
-    from trimtab.training.collector import Collector
-
-    config = trimtab.preset(agent).replace(num_envs=1)
-    collector = Collector(open_envs(resolve(ENV), config, 1, 0), 0, replayable=False)
-    collector.reset()
-    actions = np.random.default_rng(0).uniform(-1, 1, (2_000, 1, 6)).astype(np.float32)
-    new = jax.tree.map(lambda *rows: np.array(rows), *map(collector.advance, actions))
-    ours = Agent(Model(config, collector.envs.traits.spaces))
-    state, buffer = jax.jit(ours.store)(
-        jax.jit(ours.init)(0)[0], replay.init(ours.spaces, 1, 2_000, 4), new
-    )
-    update = backend.compile_update(ours.update, ours.model.networks.native, donate=(0,))
-
-    def work(number: int = updates) -> int:
-        nonlocal state
-        state = jax.block_until_ready(update(state, buffer, number))
-        return number
-
-    work(2)
-    serve(work)
-
-
 def peer(library: str, agent: str, updates: int, threads: int) -> None:
     import torch
     from stable_baselines3.common.noise import NormalActionNoise
@@ -127,7 +95,6 @@ def products(library: str, *_: object) -> None:
 
 CONTENDERS = {
     "trimtab": trimtab_loop,
-    "update": trimtab_update,
     "sb3": functools.partial(peer, "stable_baselines3"),
     "sbx": functools.partial(peer, "sbx"),
     "numpy": functools.partial(products, "numpy"),

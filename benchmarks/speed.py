@@ -76,7 +76,7 @@ def measure(agent: str, args: argparse.Namespace) -> None:
             for kind in kinds
             for threads in args.threads
         ]
-        limits = [start(kind, size, 0) for kind in ("update", "numpy", "jax") if off_policy]
+        limits = [start(kind, size, 0) for kind in ("numpy", "jax") if off_policy]
         for _ in range(args.rounds):
             for contender in (ours, *peers, *limits):
                 contender.work()
@@ -89,15 +89,9 @@ def measure(agent: str, args: argparse.Namespace) -> None:
         print_shares(config, median(ours.rates), *limits)
 
 
-def print_shares(
-    config: trimtab.OffPolicyConfig, rate: float, alone: Contender, *ceilings: Contender
-) -> None:
+def print_shares(config: trimtab.OffPolicyConfig, rate: float, *ceilings: Contender) -> None:
     flops, ceiling = rate * product_flops(config), max(max(one.rates) for one in ceilings)
     print(f"Steps per second: {rate / config.updates_per_step:,.0f}.")
-    print(
-        f"The update alone: {median(alone.rates):,.0f}/s. The loop keeps "
-        f"{rate / median(alone.rates):.0%} of it."
-    )
     print(
         f"Matrix products: {flops / 1e9:,.0f} GFLOP/s, {flops / ceiling:.0%} of the best seen, "
         f"{ceiling / 1e9:,.0f}."

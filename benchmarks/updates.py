@@ -1,6 +1,5 @@
 """An agent's update alone, ready to be timed on real weights and real data."""
 
-import functools
 import time
 import warnings
 from collections.abc import Callable
@@ -12,15 +11,11 @@ import numpy as np
 
 import trimtab
 from trimtab import backend
-from trimtab.agents.on_policy import learner
-from trimtab.config.presets import recorded_config
-from trimtab.runs import arrays
-from trimtab.runs.checkpoint import Checkpoints
+from trimtab.agents.interface import State
+from trimtab.agents.policy import PolicySpec
 from trimtab.runs.folder import RunFolder
 from trimtab.spaces import Spaces
-from trimtab.training.memory import Memory
-from trimtab.training.programs import ReplayProgram, RolloutProgram
-from trimtab.training.rollout_engine import _empty_rollout
+from trimtab.training.record import read_run
 
 Timer = Callable[[int], float]  # The seconds for each of so many updates.
 
@@ -56,48 +51,52 @@ def train(config: Any, env: str, updates: int, out: Path) -> None:
 
 def timer(run: Path, kernels: str, **options: Any) -> Timer:
     """Every window starts from the run's checkpoint. `options` are for XLA's compiler."""
-    config = recorded_config(RunFolder(run).read_record()).replace(kernels=kernels)
-    checkpoints = Checkpoints(run / "checkpoint")
-    named, metadata = checkpoints.load()
-    spaces = Spaces.from_dict(metadata["spaces"])
-    if config.family == "off-policy":
-        program, memory = ReplayProgram(config, spaces), Memory(config, spaces, 1, checkpoints)
-        memory.restore(checkpoints)
-        update, data = program.agent.update, memory.buffer
-    else:
-        program = RolloutProgram(config, spaces)
-        update, data = functools.partial(_on_policy, program.model), _rollout(program.model)
-    start = arrays.fill(program.template, arrays.under("engine/state", named))
-    compiled = backend.compile_update(update, program.serial, donate=(0,))
+    _, config, checkpoints, saved = read_run(RunFolder(run), None)
+    spaces = Spaces.from_dict(saved.metadata["spaces"])
+    spec = PolicySpec(config.replace(kernels=kernels), spaces, None, {})
+    learner = trimtab.Learner._for_run(spec, 1, None)
+    learner._restore(saved, checkpoints, [])
+    if config.family == "on-policy":
+        learner._device.change_buffer(_with_noise)
+    return timer_of(learner, **options)
+
+
+def timer_of(learner: trimtab.Learner, **options: Any) -> Timer:
+    """Sampling and updating, a whole window in one call. Each starts from the learner's state."""
+    compiled = learner._compiled
+
+    def update(training: Any, buffer: Any, numbers: Any, updates: int) -> Any:
+        agent = compiled._agent(numbers)
+
+        def once(_: int, training: Any) -> Any:
+            return agent.update(State(training, buffer), np.float32(1)).training
+
+        return jax.lax.fori_loop(0, updates, once, training)
+
+    call = backend.compile_update(update, compiled.agent.serial, donate=(0,))
     if options:
-        compiled = jax.jit(update, donate_argnums=0, compiler_options=options)
+        call = jax.jit(update, donate_argnums=0, compiler_options=options)
 
     def seconds(updates: int) -> float:
-        state = jax.block_until_ready(jax.device_put(start, may_alias=False))
-        begun = time.perf_counter()
-        jax.block_until_ready(compiled(state, data, updates))
-        return (time.perf_counter() - begun) / updates
+        training = jax.device_put(backend.to_numpy(learner._training()), may_alias=False)
+        with learner._device.buffer() as buffer:
+            jax.block_until_ready(training)
+            begun = time.perf_counter()
+            jax.block_until_ready(call(training, buffer, learner._spec.numbers, updates))
+            return (time.perf_counter() - begun) / updates
 
     seconds(1)
     return seconds
 
 
-def _on_policy(model: Any, state: Any, rollout: Any, updates: int) -> Any:
-    def once(_: int, state: Any) -> Any:
-        return learner.update(model, state, rollout, np.float32(1))
-
-    return jax.lax.fori_loop(0, updates, once, state)
-
-
-def _rollout(model: Any) -> Any:
+def _with_noise(rollout: Any) -> Any:
     """Random observations and rewards, and the first action throughout."""
-    rng, empty = np.random.default_rng(0), _empty_rollout(model)
+    rng = np.random.default_rng(0)
 
     def noise(x: np.ndarray) -> np.ndarray:
         drawn = rng.integers(256, size=x.shape) if x.dtype == np.uint8 else rng.normal(size=x.shape)
         return drawn.astype(x.dtype)
 
-    observations, rewards = jax.tree.map(noise, (empty.observations, empty.rewards))
-    return jax.device_put(
-        empty._replace(observations=observations, rewards=rewards, valid=~empty.valid)
-    )
+    observations, rewards = jax.tree.map(noise, (rollout.observations, rollout.rewards))
+    valid = np.ones(rewards.shape, bool)
+    return jax.device_put(rollout._replace(observations=observations, rewards=rewards, valid=valid))

@@ -1,7 +1,9 @@
 // What Python loads: handlers for XLA's foreign function interface, and a few plain functions.
+#include <cstring>
 #include <exception>
 #include <string>
 
+#include "mailbox.h"
 #include "multiply.h"
 #include "processor.h"
 #include "stack.h"
@@ -20,9 +22,25 @@ Array to_array(const ffi::AnyBuffer& buffer) {
   return {static_cast<float*>(buffer.untyped_data()), Shape(sides.begin(), sides.end())};
 }
 
+Bytes to_bytes(const ffi::AnyBuffer& buffer) {
+  return {buffer.untyped_data(), buffer.size_bytes()};
+}
+
+template <typename Call>
+ffi::Error guarded(const Call& call) {
+  try {
+    call();
+    return ffi::Error::Success();
+  } catch (const std::invalid_argument& error) {
+    return ffi::Error::InvalidArgument(std::string("Trimtab's kernels: ") + error.what());
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(std::string("Trimtab's kernels: ") + error.what());
+  }
+}
+
 template <typename Call>
 ffi::Error run(ffi::RemainingArgs arguments, ffi::RemainingRets results, const Call& call) {
-  try {
+  return guarded([&] {
     std::vector<Array> given, wanted;
     given.reserve(arguments.size());
     wanted.reserve(results.size());
@@ -33,12 +51,7 @@ ffi::Error run(ffi::RemainingArgs arguments, ffi::RemainingRets results, const C
       wanted.push_back(to_array(*results.get<ffi::AnyBuffer>(i).value()));
     }
     call(given, wanted);
-    return ffi::Error::Success();
-  } catch (const std::invalid_argument& error) {
-    return ffi::Error::InvalidArgument(std::string("Trimtab's kernels: ") + error.what());
-  } catch (const std::exception& error) {
-    return ffi::Error::Internal(std::string("Trimtab's kernels: ") + error.what());
-  }
+  });
 }
 
 Stack to_stack(Codes norms, Codes activations, std::size_t parts, float epsilon, bool bfloat16) {
@@ -78,6 +91,24 @@ ffi::Error call_average(ffi::RemainingArgs arguments, ffi::RemainingRets results
   return run(arguments, results, average);
 }
 
+// From the mailbox's address and a reply, to whether there is a message, and that message.
+ffi::Error call_exchange(ffi::AnyBuffer address, ffi::RemainingArgs arguments,
+                         ffi::ResultBufferR0<ffi::PRED> more, ffi::RemainingRets results) {
+  return guarded([&] {
+    Mailbox* mailbox;
+    require(address.size_bytes() == sizeof(mailbox), "an address must have 64 bits");
+    std::memcpy(&mailbox, address.untyped_data(), sizeof(mailbox));
+    std::vector<Bytes> reply, message;
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      reply.push_back(to_bytes(arguments.get<ffi::AnyBuffer>(i).value()));
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      message.push_back(to_bytes(*results.get<ffi::AnyBuffer>(i).value()));
+    }
+    *more->typed_data() = mailbox->exchange(reply, message);
+  });
+}
+
 auto bind_arrays() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets(); }
 
 auto bind_stack() {
@@ -103,6 +134,12 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
     trimtab_adam, trimtab::call_adam,
     trimtab::bind_arrays().Attr<double>("decay1").Attr<double>("decay2").Attr<double>("epsilon"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(trimtab_average, trimtab::call_average, trimtab::bind_arrays());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(trimtab_exchange, trimtab::call_exchange,
+                              xla::ffi::Ffi::Bind()
+                                  .Arg<xla::ffi::AnyBuffer>()
+                                  .RemainingArgs()
+                                  .Ret<xla::ffi::BufferR0<xla::ffi::PRED>>()
+                                  .RemainingRets());
 
 extern "C" {
 
@@ -117,6 +154,20 @@ bool trimtab_choose_instruction_set(const char* name) {
 }
 
 void trimtab_set_threads(int threads) { trimtab::set_threads(threads); }
+
+trimtab::Mailbox* trimtab_new_mailbox() { return new trimtab::Mailbox; }
+
+void trimtab_delete_mailbox(trimtab::Mailbox* mailbox) { delete mailbox; }
+
+bool trimtab_post(trimtab::Mailbox* mailbox, void* message, std::size_t size) {
+  return mailbox->post({message, size});
+}
+
+bool trimtab_collect(trimtab::Mailbox* mailbox, void* reply, std::size_t size) {
+  return mailbox->collect({reply, size});
+}
+
+void trimtab_close(trimtab::Mailbox* mailbox) { mailbox->close(); }
 
 void trimtab_set_skipping(int rule) { trimtab::set_skipping(static_cast<trimtab::Skipping>(rule)); }
 }

@@ -23,6 +23,7 @@ namespace trimtab {
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 // A smaller share takes less time than handing it over.
 constexpr Index kLeastWork = 250000;
@@ -30,8 +31,10 @@ constexpr Index kLeastWork = 250000;
 // takes little longer. So a waiting thread polls for kBusy, then polls while it offers its core to
 // any other thread, and after kAwake it sleeps.
 constexpr auto kBusy = 10us, kAwake = 300us;
+// A call that waits for a guest stays up for the step of a quick simulator.
+constexpr auto kAwakeForGuest = 2ms;
 
-std::atomic<int> thread_limit = 1;
+std::atomic<int> thread_limit = 1, guests = 0;
 thread_local bool in_share = false;
 
 #if defined(__x86_64__)
@@ -73,10 +76,62 @@ struct Job {
   }
 };
 
+// Waits for a condition on atomics. Whoever changes those rings.
+class Bell {
+ public:
+  void ring() {
+    if (sleepers_ > 0) {
+      mutex_.lock();
+      ++rings_;
+      mutex_.unlock();
+      rung_.notify_all();
+    }
+  }
+
+  template <typename Ready>
+  bool await(const Ready& ready, Clock::duration awake = kAwake,
+             Clock::time_point deadline = Clock::time_point::max()) {
+    auto start = Clock::now();
+    while (!ready()) {
+      const auto now = Clock::now();
+      if (now > deadline) return false;
+      if (now - start < awake && thread_limit > 1) {
+        now - start < kBusy ? pause() : std::this_thread::yield();
+        continue;
+      }
+      // A helper that wakes too late for one offer stays up for the next.
+      std::unique_lock lock(mutex_);
+      const unsigned seen = rings_;
+      const auto woken = [&] { return ready() || rings_ != seen; };
+      ++sleepers_;
+      if (deadline == Clock::time_point::max()) {
+        rung_.wait(lock, woken);
+      } else {
+        rung_.wait_until(lock, deadline, woken);
+      }
+      --sleepers_;
+      start = Clock::now();
+    }
+    return true;
+  }
+
+ private:
+  std::atomic<int> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable rung_;
+  unsigned rings_ = 0;
+};
+
 class alignas(64) Helper {
  public:
-  Helper() {
-    std::thread thread(&Helper::serve, this);
+  // Gives it a thread of its own.
+  void start() {
+    std::thread thread([this] {
+      for (;;) {
+        bell.await([&] { return is_offered(); });
+        work();
+      }
+    });
 #if defined(__linux__)
     pthread_setname_np(thread.native_handle(), "trimtab-kernels");
 #endif
@@ -88,67 +143,40 @@ class alignas(64) Helper {
     announce(kOffered);
   }
 
+  bool is_offered() const { return state_ == kOffered; }
+
+  void work() {
+    if (!take(kWorking)) return;
+    error_ = job_(true);
+    announce(kIdle);
+  }
+
   // The caller does the job itself if the helper has not begun, as when it has no core.
   std::exception_ptr collect() {
     if (take(kIdle)) return job_(true);
-    await(kIdle);
+    bell.await([&] { return state_ == kIdle; });
     return std::exchange(error_, nullptr);
   }
 
  private:
   enum State { kIdle, kOffered, kWorking };
 
-  void serve() {
-    for (;;) {
-      await(kOffered);
-      if (!take(kWorking)) continue;
-      error_ = job_(true);
-      announce(kIdle);
-    }
-  }
-
   bool take(State next) {
     State offered = kOffered;
-    return state_ == kOffered && state_.compare_exchange_strong(offered, next);
+    return is_offered() && state_.compare_exchange_strong(offered, next);
   }
 
   void announce(State state) {
     state_ = state;
-    if (sleepers_ > 0) {
-      mutex_.lock();
-      ++changes_;
-      mutex_.unlock();
-      changed_.notify_all();
-    }
-  }
-
-  void await(State wanted) {
-    auto start = std::chrono::steady_clock::now();
-    while (state_ != wanted) {
-      const auto waited = std::chrono::steady_clock::now() - start;
-      if (waited < kBusy) {
-        pause();
-      } else if (waited < kAwake) {
-        std::this_thread::yield();
-      } else {
-        // A helper that wakes too late for one offer stays up for the next.
-        std::unique_lock lock(mutex_);
-        const unsigned seen = changes_;
-        ++sleepers_;
-        changed_.wait(lock, [&] { return state_ == wanted || changes_ != seen; });
-        --sleepers_;
-        start = std::chrono::steady_clock::now();
-      }
-    }
+    bell.ring();
   }
 
   std::atomic<State> state_ = kIdle;
-  std::atomic<int> sleepers_ = 0;
   Job job_ = {};
   std::exception_ptr error_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  unsigned changes_ = 0;
+
+ public:
+  Bell bell;
 };
 
 struct Pool {
@@ -161,7 +189,30 @@ Pool& pool() {
   return only;
 }
 
+Helper& guest() {
+  static Helper& only = *new Helper;
+  return only;
+}
+
 }  // namespace
+
+void expect_guests(int more) { guests += more; }
+
+void wake_guests() { guest().bell.ring(); }
+
+bool wait_until(const std::function<bool()>& done, std::chrono::milliseconds patience) {
+  return guest().bell.await(done, kAwakeForGuest, Clock::now() + patience);
+}
+
+bool help_until(const std::function<bool()>& done, std::chrono::milliseconds patience) {
+  const auto deadline = Clock::now() + patience;
+  while (!done()) {
+    if (Clock::now() > deadline) return false;
+    guest().bell.await([&] { return guest().is_offered() || done(); }, kAwake, deadline);
+    guest().work();
+  }
+  return true;
+}
 
 void set_threads(int threads) { thread_limit = std::max(threads, 1); }
 
@@ -184,10 +235,14 @@ void run_shares(Index shares, void (*run)(const void*, Index), const void* body)
   if (shares > 1 && !in_share && lock.try_lock()) {
     auto& helpers = pool().helpers;
     const auto wanted = static_cast<std::size_t>(shares - 1);
-    while (helpers.size() < wanted) helpers.push_back(std::make_unique<Helper>());
-    for (std::size_t i = 0; i < wanted; ++i) helpers[i]->offer({run, body, Index(i + 1)});
+    const std::size_t hosted = guests > 0;
+    while (helpers.size() + hosted < wanted) helpers.emplace_back(new Helper)->start();
+    const auto helper = [&](std::size_t i) {
+      return i < hosted ? &guest() : &*helpers[i - hosted];
+    };
+    for (std::size_t i = 0; i < wanted; ++i) helper(i)->offer({run, body, Index(i + 1)});
     note(Job{run, body, 0}(true));
-    for (std::size_t i = 0; i < wanted; ++i) note(helpers[i]->collect());
+    for (std::size_t i = 0; i < wanted; ++i) note(helper(i)->collect());
   } else {  // The work is small, or another call has the helpers.
     for (Index share = 0; share < shares; ++share) note(Job{run, body, share}(shares > 1));
   }

@@ -1,6 +1,9 @@
 // Shares a piece of work between the calling thread and a pool of helpers.
 #pragma once
 
+#include <chrono>
+#include <functional>
+
 #include "arithmetic.h"
 
 namespace trimtab {
@@ -34,5 +37,14 @@ void over_ranges(Index size, Index unit, Index work, const Body& body) {
   const Index shares = wanted < units ? wanted : units;
   in_parallel(shares, [&](Index share) { body(share_of(size, unit, share, shares)); });
 }
+
+// A guest is a thread that waits for a call anyway, and meanwhile takes a helper's place. While any
+// is expected, the first helper rests, so that there are no more threads than cores.
+void expect_guests(int more);
+
+// These two return whether `done` held in time. Whoever makes it hold calls wake_guests.
+bool help_until(const std::function<bool()>& done, std::chrono::milliseconds patience);
+bool wait_until(const std::function<bool()>& done, std::chrono::milliseconds patience);
+void wake_guests();
 
 }  // namespace trimtab

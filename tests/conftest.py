@@ -7,7 +7,9 @@ import pytest
 
 # Before JAX is imported. Subprocesses inherit these.
 _cache = tempfile.TemporaryDirectory(prefix="trimtab-tests-")
-os.environ["XDG_CACHE_HOME"] = _cache.name
+if "PYTEST_XDIST_WORKER" not in os.environ:  # The workers inherit it, and share it.
+    os.environ["XDG_CACHE_HOME"] = _cache.name
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its threads spin for a while in every new process.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["PYTHONPATH"] = os.path.dirname(os.path.dirname(__file__))
@@ -15,10 +17,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     # The quick suite runs side by side, and is mostly compilation of tiny programs.
     os.environ["PJRT_NPROC"] = "1"
     flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    flags += " --xla_cpu_parallel_codegen_split_count=1"
     if importlib.metadata.version("jaxlib").startswith("0.10."):
         flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ["XLA_FLAGS"] = flags
-    gc.set_threshold(100_000)  # Tracing makes many objects, and collecting them often is slow.
+    os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+    gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and collecting them is slow.
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_unconfigure():

@@ -2,12 +2,12 @@ import csv
 import ctypes.util
 import sys
 
-import gymnasium as gym
 import jax
 import numpy as np
 import pytest
 
 import trimtab
+from tests.probes import box
 from trimtab.config.fields import Default
 from trimtab.envs.describe import describe
 from trimtab.runs import arrays
@@ -44,10 +44,6 @@ def learn(agent, env, steps, **settings):
     """Train with the family's fast settings."""
     fast = FAST if trimtab.preset(agent).family == "off-policy" else FAST_ON_POLICY
     return train(agent, env, steps, **fast | settings)
-
-
-def box(*shape, low=-1.0, high=1.0, dtype=np.float32):
-    return gym.spaces.Box(low, high, shape, dtype)
 
 
 def spaces_of(observations, actions=None, agent="td3", **settings):

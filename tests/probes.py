@@ -1,4 +1,7 @@
-"""Environments whose true values and best actions are known."""
+"""Environments whose true values and best actions are known.
+
+Worker processes import this, so it imports nothing slow.
+"""
 
 import os
 import sys
@@ -8,7 +11,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from tests.helpers import box
+
+def box(*shape, low=-1.0, high=1.0, dtype=np.float32):
+    return gym.spaces.Box(low, high, shape, dtype)
 
 
 class Constant(gym.Env):

@@ -46,6 +46,7 @@ def test_the_users_settings_hold(own, tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("error")
 def test_an_entry_that_was_cut_off_heals(cache):
     with compilation_cache.in_use():
         compile_one(5)

@@ -18,8 +18,8 @@ from trimtab.studies import design
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each page's examples find the files that earlier ones made.
-EXAMPLES = ["README", "environments", "agents", "from-stable-baselines3", "runs", "studies"]
-EXAMPLES += ["comparing", "deployment", "on-policy", "architecture"]
+EXAMPLES = ["README", "environments", "agents", "from-stable-baselines3", "own-loop"]
+EXAMPLES += ["runs", "studies", "comparing", "deployment", "on-policy", "architecture"]
 SHRUNK = "--steps 160 --hidden 8 8 --eval-every 160 --eval-episodes 1 --eval-max-steps 20"
 
 
@@ -131,7 +131,7 @@ def test_every_logged_metric_is_explained():
 @pytest.mark.parametrize("family", ["off-policy", "on-policy"])
 def test_each_equation_names_a_function_that_exists(family):
     package = f"trimtab.agents.{family.replace('-', '_')}"
-    elsewhere = {"noise": "trimtab.distributions", "losses": "trimtab"}
+    elsewhere = {"noise": "trimtab.distributions"}
     found = re.findall(r"\| `(\w+)\.(\w+)` \|$", read(family), re.MULTILINE)
     assert len(found) >= 6
     for module, function in found:

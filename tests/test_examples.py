@@ -44,3 +44,9 @@ def test_own_callback(example):
     run = example("own_callback.py")["run"]
     assert run.step < 100_000 and run.evaluations[-1].mean >= 50
     assert trimtab.load("runs/good.safetensors").step == run.step
+
+
+@pytest.mark.slow
+def test_curriculum(example):
+    run = example("curriculum.py")["run"]
+    assert run.evaluations[-1].metrics["is_success"] >= 0.8 and run.config.actor_lr == 3e-4

@@ -17,7 +17,6 @@ from trimtab.studies import grouping, local
 from trimtab.studies.cluster import task_variables
 from trimtab.studies.jobs import Job
 from trimtab.studies.units import Unit
-from trimtab.training import footprint
 
 DRIVER = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  {}.104.05  Sat Aug 19 01:15:15 UTC 2023\n"
 
@@ -53,13 +52,13 @@ def test_a_share_of_a_gpu_is_a_share_of_its_memory(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("device", "host", "sizes"), [(80, 128, [16]), (10, 128, [6, 6, 4]), (80, 18, [8, 8])]
+    ("device", "host", "sizes"), [(80, 128, [16]), (10, 128, [6, 6, 4]), (80, 3.2, [8, 8])]
 )
 def test_a_default_group_shrinks_to_fit(device, host, sizes, monkeypatch):
     """Each seed's replay has 100,000 frames of 64×64×3 and 5,000 final ones: 1.29 GB."""
     monkeypatch.setattr(backend, "device_name", lambda: "gpu: any")
     monkeypatch.setattr(backend, "device_memory", lambda: device * 10**9)
-    monkeypatch.setattr(footprint, "available_memory", lambda: host * 10**9)
+    monkeypatch.setattr(grouping, "available_memory", lambda: host * 10**9)
     config = trimtab.preset("td3").replace(pixels=True)
     jobs = tuple(Job(f"seed-{n}", config, "tests.probes:Light", n, 100_000) for n in range(16))
     units = grouping._within_memory(Unit(jobs, tuple(range(16)), may_split=True))
@@ -86,7 +85,7 @@ def test_a_users_network_and_its_gradient_ask_for_full_float32():
 
     spaces = spaces_of(box(1))
     model = Model(trimtab.preset("td3"), spaces, network)
-    actor = model.actor(model.init(jax.random.key(0)))
+    actor = model.policy_weights(model.init(jax.random.key(0)))
     gradient = jax.grad(lambda actor: model.action(actor, spaces.zeros(2)).sum())
     program = str(jax.make_jaxpr(gradient)(actor))
     assert program.count("dot_general") == program.count("HIGHEST, Precision.HIGHEST") >= 2

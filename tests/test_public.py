@@ -32,6 +32,7 @@ def surface():
     for name, value in [*((n, getattr(trimtab, n)) for n in trimtab.__all__), ("", StudyRun)]:
         if inspect.isclass(value):
             yield from filter(None, [name, *members(value)])
+            yield from [call(name, value)] if name == "Learner" else []
         else:
             yield call(name, value)
     settings = setting_flags.settings()

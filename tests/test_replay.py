@@ -1,4 +1,5 @@
 import functools
+from operator import itemgetter
 
 import jax
 import numpy as np
@@ -9,8 +10,10 @@ from scipy import stats
 
 import trimtab
 from tests.helpers import box, spaces_of
-from trimtab import replay
-from trimtab.training.memory import Memory
+from trimtab.replay import ring
+from trimtab.replay.samplers import Uniform
+from trimtab.training import buffers
+from trimtab.training.device import Direct
 from trimtab.types import Transitions
 
 GAMMA, ENVS, CHUNK = 0.9, 3, 4
@@ -19,8 +22,8 @@ GAMMA, ENVS, CHUNK = 0.9, 3, 4
 @functools.cache
 def functions(stack, n_step):
     spaces = spaces_of(box(1, 1, stack), pixels=True, frame_stack=stack)
-    gather = functools.partial(replay.gather, spaces, n_step=n_step, gamma=GAMMA)
-    return spaces, jax.jit(functools.partial(replay.store, spaces)), jax.jit(gather)
+    gather = functools.partial(ring.gather, spaces, n_step=n_step, gamma=GAMMA)
+    return spaces, jax.jit(functools.partial(ring.store, spaces)), jax.jit(gather)
 
 
 class Stream:
@@ -92,7 +95,7 @@ class Stream:
 )
 def test_every_held_transition_equals_a_plain_loop(stack, n_step, seed, chunks, end_chance):
     spaces, store, gather = functions(stack, n_step)
-    stream, buffer = Stream(seed, stack, end_chance), replay.init(spaces, ENVS, 7, 12)
+    stream, buffer = Stream(seed, stack, end_chance), ring.init(spaces, ENVS, 7, 12)
     for _ in range(chunks):
         buffer = store(buffer, stream.chunk())
     stream.check(gather, buffer, 7, n_step)
@@ -101,33 +104,37 @@ def test_every_held_transition_equals_a_plain_loop(stack, n_step, seed, chunks, 
 def test_cutting_an_episode_keeps_its_last_observation():
     spaces, store, gather = functions(3, 4)
     stream = Stream(0, 3, end_chance=0, valid_chance=1)
-    buffer = store(replay.init(spaces, ENVS, 7, 12), stream.chunk())
-    buffer = replay.cut_episodes(buffer, np.array([True, False, False]))
+    buffer = store(ring.init(spaces, ENVS, 7, 12), stream.chunk())
+    buffer = ring.cut_episodes(buffer, np.array([True, False, False]))
     stream.history[0][-1] = (*stream.history[0][-1][:5], True, True)
     stream.current[0] = [-1] * 3
     stream.check(gather, store(buffer, stream.chunk()), 7, 4)
 
 
 def test_growing_loses_nothing(monkeypatch):
-    monkeypatch.setattr("trimtab.training.memory.FINALS_BYTES", 0)
+    monkeypatch.setattr(buffers, "FINALS_BYTES", 0)
+    monkeypatch.setattr(buffers, "SPARE_BYTES", 0)
     spaces, store, gather = functions(1, 3)
     config = trimtab.preset("td3").replace(num_envs=ENVS, buffer_size=ENVS * 100 - 1)
-    stream, memory = Stream(0, 1, end_chance=0.9), Memory(config, spaces, steps=ENVS * 90)
+    stream, device = Stream(0, 1, end_chance=0.9), Direct()
+    buffer = buffers.ReplayBuffer(config, spaces, steps=ENVS * 90)
+    device.change_buffer(lambda _: buffer.empty())
     for _ in range(45):
         new = stream.chunk()
-        memory.make_room(new.valid.sum(0), new.ended.sum(0))
-        memory.buffer = store(memory.buffer, new)
-    assert len(memory.buffer.finals["observation"]) > 80
-    stream.check(gather, memory.buffer, 100, 3)
+        buffer.make_room(device, [jax.tree.map(itemgetter(t), new) for t in range(CHUNK)])
+        device.change_buffer(functools.partial(store, new=new))
+    with device.buffer() as replay:
+        assert len(replay.finals["observation"]) > 80
+        stream.check(gather, replay, 100, 3)
 
 
 @pytest.mark.parametrize("chunks", [1, 6])
 def test_sampling_is_uniform_over_what_is_held(chunks):
     spaces, store, _ = functions(1, 1)
-    stream, buffer = Stream(1, 1, valid_chance=0.6), replay.init(spaces, ENVS, 7, 12)
+    stream, buffer = Stream(1, 1, valid_chance=0.6), ring.init(spaces, ENVS, 7, 12)
     for _ in range(chunks):
         buffer = store(buffer, stream.chunk())
-    batch = jax.jit(lambda b: replay.sample(spaces, b, jax.random.key(0), 10_000, 1, GAMMA))(buffer)
+    batch = jax.jit(Uniform(spaces, 10_000, 1, GAMMA).sample)(buffer, jax.random.key(0))
     seen, counts = np.unique(batch.observations["observation"], return_counts=True)
     assert set(seen) == {row[0][0] for rows in stream.history for row in rows[-7:]}
     assert stats.chisquare(counts).pvalue > 0.001
@@ -139,7 +146,6 @@ def test_each_frame_is_kept_once(frame_stack, most, monkeypatch):
     spaces = spaces_of(
         box(64, 64, 9, low=0, high=255, dtype=np.uint8), pixels=True, frame_stack=frame_stack
     )
-    monkeypatch.setattr(jax, "jit", lambda function: functools.partial(jax.eval_shape, function))
     monkeypatch.setattr(trimtab.backend, "device_memory", lambda: 10**12)
-    shapes = jax.tree.leaves(Memory(trimtab.preset("ddpg-pixels"), spaces, 100_000).buffer)
-    assert 0.8 * most < sum(x.size * x.dtype.itemsize for x in shapes) < most
+    buffer = buffers.ReplayBuffer(trimtab.preset("ddpg-pixels"), spaces, 100_000)
+    assert 0.8 * most < buffer.footprint() < most

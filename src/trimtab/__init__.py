@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trimtab.outputs.report.page import report
     from trimtab.studies.api import Study, study
     from trimtab.training.api import resume, train
+    from trimtab.training.learner import Learner
     from trimtab.training.results import Event, Run
     from trimtab.types import Evaluation
 
@@ -30,6 +31,7 @@ __all__ = [
     "Evaluation",
     "Event",
     "Inputs",
+    "Learner",
     "Network",
     "OffPolicyConfig",
     "OnPolicyConfig",
@@ -65,6 +67,7 @@ _HOMES = {
     "outputs.report.page": ("report",),
     "studies.api": ("Study", "study"),
     "training.api": ("resume", "train"),
+    "training.learner": ("Learner",),
     "training.results": ("Event", "Run"),
     "types": ("Evaluation",),
 }

@@ -19,9 +19,10 @@ from trimtab.types import Array
 # Threefry, JAX's default, compiles to loops on a CPU: 5% of an update and half of its compilation.
 _GENERATOR = "philox4x32"
 # Between two native calls XLA has only microseconds of work. These keep it from waking its own
-# threads for that, which would take the cores from under the kernels' threads.
+# threads for that, which would take the cores from under the kernels' threads. It still does so
+# wherever more than eight operations are ready at once, as those hoisted out of a loop would be.
 _SERIAL = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,while-loop-invariant-code-motion",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 
@@ -41,6 +42,32 @@ if (_named := jax.config.values["jax_platforms"]) and "cpu" not in _named.split(
 def compile_update(function: Callable[..., Any], serial: bool, donate: tuple[int, ...]) -> Any:
     """`jit` for the learner's hot path. `serial` leaves the cores to the native kernels."""
     return jax.jit(function, donate_argnums=donate, compiler_options=_SERIAL if serial else {})
+
+
+@contextlib.contextmanager
+def watching_compilation(tell: Callable[[bool], None]) -> Iterator[None]:
+    """`tell` hears when JAX begins to trace or compile, on any thread, and when it has ended."""
+    begun: list[str] = []
+
+    def begins(event: str, *_: Any, **__: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            begun.append(event)
+            if len(begun) == 1:
+                tell(True)
+
+    def ends(event: str, *_: Any, **__: Any) -> None:
+        if event in begun:
+            begun.remove(event)
+            if not begun:
+                tell(False)
+
+    jax.monitoring.register_scalar_listener(begins)
+    jax.monitoring.register_event_duration_secs_listener(ends)
+    try:
+        yield
+    finally:
+        jax.monitoring.unregister_scalar_listener(begins)
+        jax.monitoring.unregister_event_duration_listener(ends)
 
 
 @functools.cache
@@ -92,6 +119,7 @@ def within_memory() -> Iterator[None]:
         ) from error
 
 
+@functools.partial(jax.jit, static_argnums=1, inline=True)
 def key(seed: Array, stream: Stream, counter: Array = 0) -> Array:
     """The random key for one use. `seed` is traced, so all seeds share one compiled program.
 
@@ -104,8 +132,12 @@ def key(seed: Array, stream: Stream, counter: Array = 0) -> Array:
 
 def subkey(key: Array, index: int) -> Array:
     """A child of a key: the seed's word is scrambled one to one, and the counter's is kept."""
+    return _scrambled(key, np.uint32((index + 1) * 0x9E3779B9 % 2**32))
+
+
+@functools.partial(jax.jit, inline=True)
+def _scrambled(key: Array, offset: Array) -> Array:
     seed, counter = jax.random.key_data(key)
-    offset = np.uint32((index + 1) * 0x9E3779B9 % 2**32)
     seed = (seed ^ (seed >> 15)) * np.uint32(0x2C1B3C6D) + offset
     return jax.random.wrap_key_data(jnp.stack([seed, counter]), impl=jax.random.key_impl(key))
 
@@ -115,13 +147,19 @@ def split(key: Array, number: int) -> list[Array]:
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
-    """The same numbers as `jax.random.normal`, drawn in one flat loop, which XLA vectorises.
+    """The same numbers as `jax.random.normal`, drawn in one flat loop, which XLA vectorises."""
+    return once(jax.random.normal(key, (math.prod(shape),), jnp.float32)).reshape(shape)
 
-    On a CPU, XLA would draw them again in every loop that reads them, and it drops an
-    `optimization_barrier` too early to stop that. It never repeats a division, though.
-    """
-    drawn = jax.random.normal(key, (math.prod(shape),), jnp.float32)
-    return (drawn / jnp.maximum(-jnp.abs(drawn), 1)).reshape(shape)
+
+def once(values: Array) -> Array:
+    """On a CPU, XLA would compute these again in every loop that reads them, and it drops an
+    `optimization_barrier` too early to stop that. It never repeats a division, though."""
+    return values / jnp.maximum(-jnp.abs(values), 1)
+
+
+def is_off(number: Array) -> bool:
+    """Whether a setting is a zero that is compiled in. See `config.fields.number`."""
+    return not isinstance(number, jax.Array) and number == 0
 
 
 def matmul(x: Array, w: Array, precision: str) -> Array:

@@ -52,8 +52,9 @@ def discard_unwritable() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def progress_console(shown: bool) -> "Console":
+def progress_console(shown: bool, stream: TextIO | None = None) -> "Console":
     from rich.console import Console
 
-    file: Any = sys.stderr and _Tolerant(sys.stderr)
+    stream = stream or sys.stderr
+    file: Any = stream and _Tolerant(stream)
     return Console(file=file, quiet=not shown, markup=False, highlight=False, emoji=False)

@@ -43,6 +43,13 @@ def warn(message: str) -> None:
     warnings.warn(message, TrimtabWarning, stacklevel=level)
 
 
+def diverged(step: int, what: str) -> DivergedError:
+    return DivergedError(
+        f"Training diverged by step {step:,}: {what} is not finite. Files saved earlier are "
+        "intact. Try lower learning rates, or normalize_observations and normalize_rewards."
+    )
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that proposes the nearest valid word, or nothing if none is near."""
     nearest = difflib.get_close_matches(word, list(valid), n=1, cutoff=0.5)

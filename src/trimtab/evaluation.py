@@ -42,7 +42,7 @@ def evaluate(
     """
     policy = as_policy(policy)
     episodes, seed, max_steps = check_arguments(episodes, seed, max_steps)
-    config = policy._acting.config.replace(num_workers=0)
+    config = policy._spec.config.replace(num_workers=0)
     size = min(episodes, parse("num_envs", num_envs, int | None, least=1) or config.eval_num_envs)
     source = policy_source(policy, env, env_kwargs)
     sample = parse("sample", sample, bool | None)
@@ -64,9 +64,9 @@ def check_arguments(episodes: Any, seed: Any, max_steps: Any) -> tuple[int, int,
 def policy_source(
     policy: Policy, env: Any, env_kwargs: Mapping[str, Any] | None, *, render: bool = False
 ) -> Source:
-    if render or policy._acting.config.pixels:
+    if render or policy._spec.config.pixels:
         choose_renderer()  # Before the user's module is imported.
-    return resolve_recorded(policy._acting.env, env, env_kwargs)
+    return resolve_recorded(policy._spec.env, env, env_kwargs)
 
 
 def check_fit(spaces: Spaces, envs: Envs) -> None:
@@ -89,11 +89,11 @@ def play(
 
     Taking the first ones to finish instead would favour short episodes.
     """
-    check_fit(policy._acting.spaces, envs)
+    check_fit(policy._spec.spaces, envs)
     start, traits = time.perf_counter(), envs.traits
-    chosen = max_steps or policy._acting.config.eval_max_steps
+    chosen = max_steps or policy._spec.config.eval_max_steps
     limit = chosen or traits.time_limit or STEP_LIMIT
-    sample = policy._acting.config.eval_sample if sample is None else sample
+    sample = policy._spec.config.eval_sample if sample is None else sample
     played: list[Episode] = []
     cut = 0
     while len(played) < episodes:
@@ -108,7 +108,7 @@ def play(
         for step in range(1, limit + 1):
             each_step()
             actions = policy._act(observations, seeds[0] if sample else None, step)
-            with blaming(traits.name, f"at step {step:,} of an evaluation episode"):
+            with blaming(traits.name, "at step {} of an evaluation episode", step):
                 outcome = envs.step(actions, active)
             tally.add(outcome)
             observations = outcome.observations

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from trimtab.agents.policy import POLICY_FORMAT, Acting, Policy
+from trimtab.agents.policy import POLICY_FORMAT, Policy, PolicySpec
 from trimtab.config.presets import recorded_config
 from trimtab.errors import UsageError
 from trimtab.networks.interface import NetworkFactory
@@ -42,11 +42,11 @@ def load(
         env = {key: metadata["env"][key] for key in ("name", "kwargs", "importable")}
         env |= {key: metadata["env"][key] for key in _OPTIONAL if metadata["env"].get(key)}
         spaces = Spaces.from_dict(metadata["spaces"])
-        acting = Acting(config, spaces, factory, env)
-        weights = arrays.fill(acting.template(), named)
+        spec = PolicySpec(config, spaces, factory, env)
+        weights = arrays.fill(spec.compiled.template, named)
         if not all(np.isfinite(array).all() for array in named.values()):
             raise ValueError("its weights are not finite")
-        return Policy(acting, weights, int(metadata["step"]))
+        return Policy(spec, weights, int(metadata["step"]))
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         if metadata.get("custom_network"):
             raise UsageError(f"{file} does not fit this network: {error}.") from error

@@ -37,15 +37,15 @@ def update_moments(moments: Moments, values: Array, valid: Array) -> Moments:
     return Moments(count, moments.mean + share * shift, variance)
 
 
-def spread(moments: Moments) -> Array:
-    """The standard deviation [D]. Its floor is relative: an absolute one would set a scale."""
+def standard_deviation(moments: Moments) -> Array:
+    """[D]. Its floor is relative: an absolute one would set a scale."""
     floored = jnp.maximum(jnp.sqrt(moments.variance), 1e-5 * jnp.abs(moments.mean))
     return jnp.where(floored > 0, floored, 1.0)
 
 
 def standardize(moments: Moments, values: Array) -> Array:
     """values [B, D] in standard deviations from the mean, clipped."""
-    return jnp.clip((values - moments.mean[None]) / spread(moments)[None], -CLIP, CLIP)
+    return jnp.clip((values - moments.mean[None]) / standard_deviation(moments)[None], -CLIP, CLIP)
 
 
 def init_return_scale() -> ReturnScale:
@@ -68,6 +68,6 @@ def update_return_scale(
 
 
 def reward_divisor(scale: ReturnScale) -> Array:
-    """The returns' spread, or a quarter of their peak if larger, as it is with rare rewards."""
+    """The returns' standard deviation or, if rare rewards make it larger, a quarter of the peak."""
     size = jnp.maximum(jnp.sqrt(scale.moments.variance[0]), scale.peak / 4)
     return jnp.where(size > 0, size, 1.0)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -69,7 +70,9 @@ class Part:
     def convert(self, values: np.ndarray) -> np.ndarray:
         """Check a batch [B, ...] and return a copy in the stored type."""
         values = values.reshape(len(values), *self.shape)
-        if values.dtype.kind == "f" and not (np.abs(values) <= _FLOAT32_MAX).all():
+        # One quick product shows that nearly all are fine.
+        doubtful = values.dtype.kind == "f" and not float(np.vdot(values, values)) < 1e76
+        if doubtful and not (np.abs(values) <= _FLOAT32_MAX).all():
             raise Unusable(f"{self.label} holds NaN or infinity")
         if self.kind == "discrete":
             index = values.reshape(len(values), -1) - np.array(self.starts)
@@ -92,6 +95,17 @@ _PART_WORDS = {
 _FLOAT32_MAX = np.finfo(np.float32).max
 
 
+def _action_values(actions: Any, size: int, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        values = np.array(actions, float)
+    except (TypeError, ValueError):
+        raise Unusable(f"the action is not an array of numbers: {actions!r:.80}") from None
+    wanted = (size, *shape)
+    if [n for n in values.shape if n != 1] != [n for n in wanted if n != 1]:
+        raise Unusable(f"the action has shape {values.shape}, not {wanted[size == 1 :]}")
+    return values.reshape(wanted)
+
+
 @dataclass(frozen=True)
 class ActionBox:
     """A bounded action space. Learners act in [-1, 1], flattened."""
@@ -110,18 +124,38 @@ class ActionBox:
         return np.array(self.low), np.array(self.high)
 
     @cached_property
+    def _is_unit(self) -> bool:
+        return set(self.low) == {-1} and set(self.high) == {1}
+
+    @cached_property
     def _line(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = self.bounds
         return (low + high) / 2, (high - low) / 2
 
     def scale(self, actions: np.ndarray) -> np.ndarray:
         """[B, size] in [-1, 1] to [B, *shape] inside the space."""
-        (low, high), (centre, half) = self.bounds, self._line
-        inside = np.minimum(np.maximum(centre + half * actions, low), high)
-        return inside.astype(self.dtype).reshape(len(inside), *self.shape)
+        if self._is_unit:
+            inside = np.minimum(np.maximum(actions, -1), 1)
+        else:
+            (low, high), (centre, half) = self.bounds, self._line
+            inside = np.minimum(np.maximum(centre + half * actions, low), high)
+        return inside.astype(self.dtype, copy=False).reshape(len(inside), *self.shape)
 
-    def one(self, scaled: np.ndarray, index: int) -> Any:
-        return scaled[index, ...]
+    def each(self, scaled: np.ndarray) -> list[Any]:
+        return list(scaled) if self.shape else [scaled[i, ...] for i in range(len(scaled))]
+
+    def take(self, actions: Any, size: int) -> np.ndarray:
+        """Check a user's actions, and return them as `scale` would. Rounding may pass a bound."""
+        values = _action_values(actions, size, self.shape)
+        flat, (centre, half) = values.reshape(size, -1), self._line
+        if not (np.abs(flat - centre) <= half + 1e-6 * (half + np.abs(centre))).all():
+            raise Unusable(f"the action is {values.squeeze()}, and should {self.describe()}")
+        return values.astype(self.dtype)
+
+    def unscale(self, values: np.ndarray) -> np.ndarray:
+        centre, half = self._line
+        inside = (values.reshape(len(values), -1) - centre) / np.where(half > 0, half, 1)
+        return inside.clip(-1, 1).astype(np.float32)
 
     def describe(self) -> str:
         return f"lie between {self.low} and {self.high}"
@@ -151,9 +185,20 @@ class ActionGrid:
         values = actions.astype(np.int64) + self.starts
         return values.astype(self.dtype).reshape(len(values), *self.shape)
 
-    def one(self, scaled: np.ndarray, index: int) -> Any:
+    def each(self, scaled: np.ndarray) -> list[Any]:
         """A Discrete action is a scalar, which an environment may use as a key."""
-        return scaled[index] if self.kind == "choice" else scaled[index, ...]
+        return [scaled[i] if self.kind == "choice" else scaled[i, ...] for i in range(len(scaled))]
+
+    def take(self, actions: Any, size: int) -> np.ndarray:
+        """Check a user's actions, and return them as `scale` would."""
+        values = _action_values(actions, size, self.shape)
+        index = values.reshape(size, -1) - self.starts
+        if not ((index >= 0) & (index < self.counts) & (index == index.round())).all():
+            raise Unusable(f"the action is {values.squeeze()}, and should {self.describe()}")
+        return values.astype(self.dtype)
+
+    def unscale(self, values: np.ndarray) -> np.ndarray:
+        return (values.reshape(len(values), -1) - self.starts).astype(np.float32)
 
     def describe(self) -> str:
         space = {"choice": "Discrete", "choices": "MultiDiscrete", "ordered": "a Box"}[self.kind]
@@ -176,6 +221,10 @@ class Spaces:
     def has_images(self) -> bool:
         return any(part.kind == "image" for part in self.parts)
 
+    @cached_property
+    def _plain_shape(self) -> tuple[int, ...] | None:
+        return None if self.parts[0].path else self.parts[0].shape
+
     def zeros(self, *batch: int) -> Observations:
         return {part.name: np.zeros((*batch, *part.shape), part.dtype) for part in self.parts}
 
@@ -184,13 +233,19 @@ class Spaces:
         taken = {}
         for part in self.parts:
             value = part.find(observation)
-            part.check_shape(value.shape)
-            taken[part.name] = value.reshape(part.shape).copy()
+            if value.shape != part.shape:
+                part.check_shape(value.shape)
+                value = value.reshape(part.shape)
+            taken[part.name] = value.copy()
         return taken
 
-    def stack(self, taken: list[Observations]) -> Observations:
-        """Check observations from `take` and make them a batch."""
-        return {p.name: p.convert(np.array([one[p.name] for one in taken])) for p in self.parts}
+    def stack(self, taken: Sequence[Observations | np.ndarray]) -> Observations:
+        """Check observations, and make them a batch. Each is from `take`, or is a bare array."""
+        plain = {getattr(one, "shape", "other") for one in taken} == {self._plain_shape}
+        if plain and (values := np.array(taken)).dtype.kind in "biuf":  # The usual case.
+            return {"observation": self.parts[0].convert(values)}
+        each = [self.take(one) if isinstance(one, np.ndarray) else one for one in taken]
+        return {p.name: p.convert(np.array([one[p.name] for one in each])) for p in self.parts}
 
     def take_batch(self, observations: Any) -> Observations:
         """Check and copy an observation whose arrays all have a batch axis in front."""
@@ -204,6 +259,16 @@ class Spaces:
         if len({len(values) for values in batch.values()}) > 1:
             raise Unusable("the observation's parts have different batch sizes")
         return batch
+
+    def take_any(self, observation: Any) -> tuple[Observations, bool]:
+        """One observation or a batch, as a batch, and whether it was a single one."""
+        first = self.parts[0]
+        if first.path and isinstance(first.path[0], str) and isinstance(observation, list):
+            return self.stack([self.take(one) for one in observation]), False
+        if first.find(observation).ndim > len(first.shape):
+            return self.take_batch(observation), False
+        is_array = type(observation) is np.ndarray
+        return self.stack([observation if is_array else self.take(observation)]), True
 
     def describe(self) -> str:
         ways = {"vector": "flat", "discrete": "one-hot", "image": "convolutions"}

@@ -4,7 +4,7 @@ import pytest
 
 import trimtab
 from tests.helpers import box, spaces_of
-from trimtab.agents.off_policy.agent import Agent
+from trimtab.agents.off_policy.agent import OffPolicyAgent
 from trimtab.agents.off_policy.model import Model
 
 ENVS = 4_000
@@ -15,12 +15,16 @@ def explore(firsts, random=False, **settings):
     config = trimtab.preset("td3").replace(
         hidden=(2,), last_layer_init=0, num_envs=ENVS, **settings
     )
-    agent = Agent(Model(config, spaces_of(box(1))))
-    state, explorer = jax.jit(agent.init)(0)
+    agent = OffPolicyAgent(Model(config, spaces_of(box(1))))
+    state, carry = jax.jit(agent.init)(0)
     act, actions = jax.jit(agent.act), []
     for first in firsts:
-        explorer, action = act(
-            agent.actor(state), explorer, agent.spaces.zeros(ENVS), np.full(ENVS, first), random
+        action, _, carry = act(
+            agent.model.policy_weights(state.weights),
+            carry,
+            agent.spaces.zeros(ENVS),
+            np.full(ENVS, first),
+            random,
         )
         actions.append(action[:, 0])
     return np.array(actions)

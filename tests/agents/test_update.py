@@ -8,10 +8,12 @@ import trimtab
 from tests.agents.reference import Reference
 from tests.helpers import assert_close, assert_same, box, spaces_of
 from trimtab import backend
-from trimtab.agents.off_policy import learner
+from trimtab.agents.interface import State
+from trimtab.agents.off_policy import critics, update
+from trimtab.agents.off_policy.agent import OffPolicyAgent
 from trimtab.agents.off_policy.model import Model
-from trimtab.agents.parts import Net
-from trimtab.replay import Batch
+from trimtab.networks.roles import Net
+from trimtab.replay.ring import Batch
 
 SIZE = 16
 KEY = jax.random.key(0)
@@ -32,13 +34,13 @@ def random_batch():
 
 
 def start(agent, scramble=False, **settings):
-    """A learner's state. Scrambling makes every network, slow copy and statistic differ."""
+    """A learner's state. Scrambling makes every network, target network and statistic differ."""
     config = trimtab.preset(agent)
     config = config.replace(**{"hidden": (6,) * len(config.hidden), **settings})
     model, rng = Model(config, spaces_of(box(3), box(2))), np.random.default_rng(1)
     state = jax.tree.map(
         lambda x: np.zeros(x.shape, x.dtype),
-        jax.eval_shape(functools.partial(learner.init, model), 0),
+        jax.eval_shape(functools.partial(update.init, model), 0),
     )
 
     def draw(path, x):
@@ -48,18 +50,14 @@ def start(agent, scramble=False, **settings):
         )
 
     weights = jax.tree.map_with_path(draw, state.weights)
-    targets = (
-        jax.tree.map_with_path(draw, state.targets)
-        if scramble
-        else learner._followed(model, weights)
-    )
+    targets = jax.tree.map_with_path(draw, state.targets) if scramble else model.followed(weights)
     return model, state._replace(weights=weights, targets=targets)
 
 
 def updated(model, state, times=1):
-    update = jax.jit(functools.partial(learner.update, model))
+    step = jax.jit(functools.partial(update.update, model))
     for _ in range(times):
-        state = update(state, random_batch(), KEY)
+        state, _ = step(state, random_batch(), KEY)
     return backend.to_numpy(state)
 
 
@@ -106,8 +104,9 @@ def test_one_update_equals_numpy(agent, settings, monkeypatch):
     after, old = updated(model, state), reference.weights
     new = in_float64(after.weights)
 
-    targets = jax.jit(functools.partial(learner.critic_targets, model))(state, random_batch(), KEY)
-    assert_close(targets, reference.targets(), atol=1e-4)
+    find_targets = jax.jit(functools.partial(critics.choose(config).targets, model))
+    targets = find_targets(state.weights, state.targets, random_batch(), KEY)
+    assert_close(targets[: config.critics], reference.targets(), atol=1e-4)
 
     def critic_loss(nets):
         return reference.critic_loss(nets[: config.critics], nets[config.critics :])
@@ -156,7 +155,7 @@ def test_one_update_equals_numpy(agent, settings, monkeypatch):
             assert_close(net.state["input_batch_norm"]["mean"], expected)
 
 
-def test_the_actor_and_the_slow_copies_wait_for_the_delay():
+def test_the_actor_and_the_target_networks_wait_for_the_delay():
     model, state = start("td3", delay=3)
     after = updated(model, state, times=2)
     assert_same((after.weights.actors, after.targets), (state.weights.actors, state.targets))
@@ -186,7 +185,7 @@ def test_reductions_through_different_code_give_equal_updates(agent, first, seco
 def test_two_identical_critics_equal_one(agent):
     model, single = start(agent, critics=1)
     twin_model, _ = start(agent, critics=2)
-    twins = learner.init(twin_model, 0, single.weights._replace(critics=single.weights.critics * 2))
+    twins = update.init(twin_model, 0, single.weights._replace(critics=single.weights.critics * 2))
     one, two = updated(model, single, times=4).weights, updated(twin_model, twins, times=4).weights
     assert_close((one.actors, one.critics * 2), (two.actors, two.critics))
 
@@ -200,7 +199,7 @@ def test_the_gaussian_actors_gradient_tends_to_the_deterministic_one():
         weights = state.weights._replace(
             actors=(Net({**actor.params, "output": output}, actor.state),)
         )
-        return updated(model, learner.init(model, 0, weights)).actor_adam.mu[0]["dense0"]["weight"]
+        return updated(model, update.init(model, 0, weights)).actor_adam.mu[0]["dense0"]["weight"]
 
     weight, bias = actor.params["output"]["weight"][:, :2], actor.params["output"]["bias"][:2]
     plain = gradient(plain_model, {"weight": weight, "bias": bias})
@@ -212,3 +211,26 @@ def test_the_gaussian_actors_gradient_tends_to_the_deterministic_one():
         }
         errors.append(np.linalg.norm(gradient(model, output) - plain) / np.linalg.norm(plain))
     assert errors[0] > errors[1] > errors[2] and errors[2] < 1e-4
+
+
+def test_a_samplers_weights_scale_the_loss_and_it_hears_the_errors():
+    model, training = start("td3", scramble=True, target_smoothing=False)
+    batch, weights = random_batch(), np.float32(np.arange(SIZE) % 2)
+
+    class Weighing:
+        def sample(self, replay, key):
+            return batch._replace(weights=weights)
+
+        def feedback(self, replay, batch, errors):
+            return errors
+
+    agent = OffPolicyAgent(model)
+    agent.sampler = Weighing()
+    after, errors = jax.jit(agent.update)(State(training, None), 1.0)
+    reference = Reference(model.config, in_float64(training), in_float64(batch), None)
+    pairs = zip(training.weights.critics, reference.targets(), strict=True)
+    expected = np.array(
+        [reference.q(critic, reference.s, batch.actions) - y for critic, y in pairs]
+    )
+    assert_close(errors, np.abs(expected[0]), atol=1e-5)
+    assert after.metrics["critic_loss"] == pytest.approx(np.mean(weights * expected**2), rel=1e-4)

@@ -12,6 +12,7 @@
 #include <thread>
 #include <utility>
 
+#include "mailbox.h"
 #include "multiply.h"
 #include "processor.h"
 #include "stack.h"
@@ -225,6 +226,40 @@ void check_two_callers() {
   other.join();
 }
 
+// A call that multiplies for each message, while the poster helps. Some pauses outlast the call.
+void check_mailbox() {
+  const Numbers a = draw(128 * 64, 40), b = draw(64 * 64);
+  const auto product = [&](int index) {
+    Numbers c(128 * 64);
+    multiply({{a.data(), 128, 64, 64}, {b.data(), 64, 64, 64}, {c.data(), 128, 64, 64}});
+    return c[std::size_t(index)];
+  };
+  Mailbox mailbox;
+  std::thread call;
+  float total = 0, expected = 0;
+  const auto serve = [&] {
+    for (int index = 0; mailbox.exchange({{&total, sizeof total}}, {{&index, sizeof index}});) {
+      total += product(index);
+    }
+  };
+  for (int i = 0; i < 60; ++i) {
+    set_threads(1 + i % 4);
+    expected += product(i);
+    if (mailbox.post({&i, sizeof i})) {
+      if (call.joinable()) call.join();
+      call = std::thread(serve);
+    }
+    if (i % 3 == 0) continue;
+    float reply = 0;
+    while (!mailbox.collect({&reply, sizeof reply})) continue;
+    check(reply == expected, "a message was lost");
+    if (i % 7 == 0) mailbox.close();
+    std::this_thread::sleep_for(std::chrono::milliseconds(i % 5 * 3));
+  }
+  mailbox.close();
+  call.join();
+}
+
 }  // namespace
 
 int main() {
@@ -241,6 +276,7 @@ int main() {
   }
   choose_instruction_set(instruction_sets()[0]->name);
   check_two_callers();
+  check_mailbox();
   for (const Arithmetic* set : instruction_sets()) std::fprintf(stderr, "%s passed\n", set->name);
   std::printf("%08x\n", digest);
 }

@@ -257,6 +257,6 @@ def test_a_wrong_shape_or_type_is_an_error(change, message):
     case = make(2, (4, 5), (RELU,))
     arguments, results = change([case.x, *case.params[0]], [(2, 5)])
     attributes = dense._attributes(case.stack) | dict(parts=np.uint32(1), all_values=True)
-    expected = [np.empty(shape) for shape in results]
+    expected = [np.empty(shape, np.float32) for shape in results]
     with pytest.raises(jax.errors.JaxRuntimeError, match=message):
         jax.block_until_ready(calls.call("forward", arguments, expected, **attributes))

@@ -16,11 +16,11 @@ from tests.helpers import assert_close, assert_same, box, stop_at, train
 from tests.kernels.forcing import SETS
 from tests.probes import Match, Sampled
 from trimtab import DivergedError, UsageError
-from trimtab.agents.off_policy import learner
+from trimtab.agents.off_policy.update import update
 from trimtab.cli.main import main
 from trimtab.kernels import library
 from trimtab.runs import arrays
-from trimtab.training.divergence import checked
+from trimtab.training.learner import checked
 
 
 def record(folder):
@@ -37,7 +37,7 @@ def test_updates_agree_on_both_paths(agent, settings):
     # Batch norm cancels the bias before it, whose gradient Adam then scales up from rounding.
     assert_close(first, second, atol=5e-3 if native[0].config.batch_norm else 2e-5)
     traced = [
-        str(jax.make_jaxpr(functools.partial(learner.update, model))(state, random_batch(), KEY))
+        str(jax.make_jaxpr(functools.partial(update, model))(state, random_batch(), KEY))
         for model, state in (native, xla)
     ]
     assert ["dot_general" in text for text in traced] == [False, True]
@@ -65,7 +65,7 @@ def test_an_infinite_input_ends_the_run():
     batch = random_batch()
     batch.observations["observation"][3, 1] = np.inf
     with pytest.raises(DivergedError):
-        checked(1, jax.jit(functools.partial(learner.update, model))(state, batch, KEY))
+        checked(1, jax.jit(functools.partial(update, model))(state, batch, KEY)[0])
 
 
 def test_a_run_is_recorded_and_resumes_on_the_other_path(tmp_path):
@@ -95,13 +95,13 @@ def test_without_the_library_auto_says_so_and_native_is_refused(tmp_path, monkey
 
 def test_chunks_spare_a_core_while_collecting_and_threads_change_no_bit(monkeypatch):
     monkeypatch.delenv("PJRT_NPROC", raising=False)
-    loaded, told, seen = library.library(), [], set()
+    loaded, told, seen = library.library(), [], []
     real = loaded.trimtab_set_threads
     monkeypatch.setattr(loaded, "trimtab_set_threads", lambda n: told.append(n) or real(n))
 
     class Watching(Sampled):
         def step(self, action):
-            seen.add(told[-1])
+            seen.append(told[-1])
             return super().step(action)
 
     def learn(cores):
@@ -110,7 +110,7 @@ def test_chunks_spare_a_core_while_collecting_and_threads_change_no_bit(monkeypa
         return train("td3", lambda: Watching(box(3)), 30, **settings).policy._weights
 
     shared = learn(4)
-    assert (seen, told[-1]) == ({3}, 4)
+    assert (seen, told[-1]) == ([4] * 5 + [3] * 25, 4)  # No update runs beside the first chunk.
     assert_same(shared, learn(1))
 
 

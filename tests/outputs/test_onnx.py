@@ -50,9 +50,7 @@ def test_onnx_runtime_gives_the_policys_actions(case, tmp_path):
         space = gym.vector.utils.batch_space(observations, size)
         space.seed(0)
         batch, feed = space.sample(), {}
-        for part, declared in zip(
-            run.policy._acting.spaces.parts, session.get_inputs(), strict=True
-        ):
+        for part, declared in zip(run.policy._spec.spaces.parts, session.get_inputs(), strict=True):
             assert declared.name.endswith(part.name) and declared.shape == ["batch", *part.shape]
             feed[declared.name] = part.find(batch).astype(
                 np.int64 if part.kind == "discrete" else part.dtype

@@ -39,6 +39,16 @@ def test_a_run_goes_on_as_under_its_release(name, tmp_path):
     assert record(folder)["resumes"][0]["exact"]
 
 
+@pytest.mark.parametrize(("name", "stored"), [("td3", -0.227414), ("ppo", 0.005854)])
+def test_a_checkpoint_of_format_2_goes_on_to_the_same_end(name, stored, tmp_path):
+    """These are the runs above, at step 60."""
+    folder = shutil.copytree(RELEASED / f"format-2-{name}", tmp_path / "run")
+    assert trimtab.load(folder)(STATE) == pytest.approx([stored], abs=2e-5)
+    run = trimtab.resume(folder, steps=80)
+    found = (*run.policy(STATE), run.value(STATE))
+    assert found == pytest.approx(AS_RELEASED[name][1:], abs=2e-5)
+
+
 @pytest.mark.slow
 def test_a_group_goes_on_as_under_its_release(tmp_path):
     out = shutil.copytree(RELEASED / "format-1-sac-group", tmp_path / "runs")

@@ -1,16 +1,26 @@
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import numpy as np
 import pytest
 
 import trimtab
-from tests.helpers import assert_close, box, slow_among, spaces_of, train
+from tests.helpers import assert_close, assert_same, box, slow_among, spaces_of, train
+from tests.probes import Match
 from tests.studies.running import record
-from trimtab import replay
+from trimtab.agents.compiled import compile_agent
+from trimtab.agents.policy import PolicySpec
 from trimtab.cli.main import main
-from trimtab.training.group import Group
-from trimtab.training.packing import pack
-from trimtab.training.programs import ReplayProgram
-from trimtab.types import Transitions
+from trimtab.envs.opening import open_envs
+from trimtab.envs.source import resolve
+from trimtab.packing import pack
+from trimtab.replay import ring
+from trimtab.runs.arrays import nest, under
+from trimtab.runs.checkpoint import Checkpoints
+from trimtab.training.collector import Collector
+from trimtab.training.group import Group, Lane
+from trimtab.training.loop import advance
 
 SETTINGS = {
     "td3": dict(learning_starts=30, random_steps=34, diagnostics_every=0),
@@ -35,25 +45,57 @@ def test_seeds_in_one_program_match_single_runs_and_resume_alone(agent, tmp_path
 
 
 def test_the_delayed_update_is_still_a_branch_under_vmap():
-    config = trimtab.preset("td3").replace(hidden=(4,), batch_size=2)
-    spaces, group = spaces_of(box(1)), Group(2)
-    group.join(0, ReplayProgram, config, spaces)
-    flag, blank = np.zeros(1, bool), spaces.zeros(1)
-    new = Transitions(blank, np.zeros((1, 1), "f"), np.zeros(1, "f"), blank, flag, flag, flag)
-    state = jax.tree.map(
-        lambda x: np.zeros(x.shape, x.dtype), ReplayProgram(config, spaces).template
+    config, spaces = trimtab.preset("td3").replace(hidden=(4,), batch_size=2), spaces_of(box(1))
+    compiled = compile_agent(config, spaces, None)
+    one = (
+        jax.eval_shape(pack, compiled.template),
+        jax.eval_shape(lambda: ring.init(spaces, 1, 4, 2)),
+        np.zeros(compiled.messages.learn_size, np.uint8),
     )
-    one = pack(state, np), jax.eval_shape(lambda: replay.init(spaces, 1, 4, 2)), new
-    states, buffers, new = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, *x.shape), x.dtype), one)
-    assert " cond[" in str(group._call.trace(states, buffers, np.zeros(2, np.int32), new).jaxpr)
+    *state, inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, *x.shape), x.dtype), one)
+    traced = compiled.learn(1, in_group=True).trace(*state, np.zeros(2, np.int32), inputs)
+    assert " cond[" in str(traced.jaxpr)
 
 
 def test_a_buffer_that_grows_in_one_seed_grows_in_all_and_keeps_its_contents():
-    spaces, group = spaces_of(box(1)), Group(2)
-    small = replay.init(spaces, 1, 4, 2)
-    small = small._replace(finals={name: x.at[1].set(7) for name, x in small.finals.items()})
-    group.put_buffer(0, small)
-    group.put_buffer(1, replay.init(spaces, 1, 6, 4))
-    (finals,) = group._buffers.finals.values()
-    assert np.array(finals).reshape(2, 4).tolist() == [[0, 7, 0, 7], [0] * 4]
-    assert group._buffers.steps.rewards.shape == (2, 7, 1)
+    spaces, group = spaces_of(box(1)), Group((0, 1), (0, 1))
+    small = ring.init(spaces, 1, 4, 2)
+    finals = {name: x.at[0].set(8).at[1].set(7) for name, x in small.finals.items()}
+    small = small._replace(finals=finals, episode=np.int32([5]))  # It holds episodes 3 and 4.
+    Lane(group, 0).change_buffer(lambda _: small)
+    Lane(group, 1).change_buffer(lambda _: ring.init(spaces, 1, 6, 3))
+    (finals,) = group.buffers.finals.values()
+    assert np.array(finals).reshape(2, 3).tolist() == [[7, 8, 0], [0] * 3]
+    assert group.buffers.steps.rewards.shape == (2, 7, 1)
+
+
+@pytest.mark.parametrize("agent", slow_among(["td3", "sprint", "ppo"], "sprint"))
+def test_a_seed_that_is_ahead_waits_and_learns_the_same(agent, tmp_path):
+    """As after a kill that fell between the seeds' checkpoints."""
+    config = trimtab.preset(agent).replace(hidden=(16, 16), batch_size=32, **SETTINGS[agent])
+    spec = PolicySpec(config.replace(num_envs=1), spaces_of(box(2), agent=agent), None, {})
+
+    def together(ends, name):
+        group = Group((0, 1), (0, 1))
+
+        def member(seed):
+            learner = trimtab.Learner._for_run(spec, 64, Lane(group, seed))
+            with contextlib.closing(learner._device):
+                checkpoints = Checkpoints(tmp_path / name / str(seed))
+                collector = Collector(open_envs(resolve(Match), config, 1, 0), seed, True)
+                if checkpoints.state.exists():
+                    learner._restore(saved := checkpoints.load(), checkpoints, [])
+                    collector.restore(under("collector", saved.named))
+                else:
+                    learner._start(seed, None)
+                    collector.reset()
+                while learner.step < ends[seed]:
+                    advance(learner, collector, ends[seed])
+                learner._save(checkpoints, nest("collector", collector.snapshot()), {})
+                return learner.policy._weights
+
+        with ThreadPoolExecutor(2) as threads:
+            return list(threads.map(member, (0, 1)))
+
+    together((56, 24), "apart")
+    assert_same(together((64, 64), "apart"), together((64, 64), "level"))

@@ -7,8 +7,10 @@ import pytest
 import trimtab
 from tests.helpers import assert_same, box, stop_at, train, untrained_on_purpose
 from tests.probes import Constant, Match, Sampled
-from trimtab import UsageError
-from trimtab.training.schedules import Chunked
+from trimtab import UsageError, backend
+from trimtab.agents.compiled import CompiledAgent
+from trimtab.training import learner
+from trimtab.training.device import Direct
 
 DIAGNOSED = dict(diagnostics_every=150, value_bias=True, value_bias_samples=2)
 MODES = {
@@ -54,8 +56,8 @@ def test_chunks_lag_by_one_whatever_the_timing(monkeypatch):
             actions[start : start + 10], [policies[start - 10]([0.5])] * 10, atol=1e-3
         )
         assert abs(actions[start] - policies[start]([0.5])) > 1e-3
-    quick = Chunked._train
-    monkeypatch.setattr(Chunked, "_train", lambda *arguments: time.sleep(0.05) or quick(*arguments))
+    quick = Direct.learn
+    monkeypatch.setattr(Direct, "learn", lambda *arguments: time.sleep(0.05) or quick(*arguments))
     np.testing.assert_array_equal(play()[0], actions)
 
 
@@ -95,20 +97,24 @@ def test_a_buffer_larger_than_memory_is_refused_unless_the_run_is_short(tmp_path
     assert wide(20).step == 20
 
 
-def test_the_buffer_is_updated_in_place(monkeypatch):
-    programs, real = [], trimtab.backend.compile_update
+@pytest.mark.parametrize("settings", [{}, dict(num_envs=2), dict(chunk_updates=2, kernels="xla")])
+def test_the_buffer_is_updated_in_place(settings, monkeypatch):
+    programs, real = [], backend.compile_update
 
-    def spy(*arguments, **options):
-        jitted = real(*arguments, **options)
+    def spy(function, serial, donated):
+        jitted = real(function, serial, donated)
 
         def call(*arrays):
             programs.append(jitted.lower(*arrays).compile().memory_analysis())
             return jitted(*arrays)
 
-        return call
+        return call if donated else jitted
 
-    monkeypatch.setattr(trimtab.backend, "compile_update", spy)
-    train("td3", Match, 10**6, log_every=1, callback=stop_at(1))
+    monkeypatch.setattr(backend, "compile_update", spy)
+    monkeypatch.setattr(
+        learner, "compile_agent", lambda config, *rest: CompiledAgent(config._structure(), *rest)
+    )
+    train("td3", Match, 10**6, log_every=1, callback=stop_at(1), **settings)
     assert programs[0].alias_size_in_bytes > 2e7 and programs[0].temp_size_in_bytes < 2e5
 
 

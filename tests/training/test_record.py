@@ -19,7 +19,7 @@ from tests.probes import Constant, Gambler, Picky
 from tests.studies.running import record
 from trimtab import UsageError
 from trimtab.agents.off_policy.model import Model
-from trimtab.agents.policy import Acting
+from trimtab.agents.policy import PolicySpec
 from trimtab.envs import arguments
 from trimtab.envs.source import resolve
 
@@ -139,11 +139,13 @@ def test_the_module_that_registers_an_id_reaches_workers_and_later_commands(tmp_
 def test_bfloat16_is_for_training_and_a_policy_acts_in_float32():
     config = trimtab.preset("td3").replace(precision="bfloat16", hidden=(4,), kernels="xla")
     spaces = spaces_of(box(1))
-    policy = Acting(config, spaces, None, {})
+    policy = PolicySpec(config, spaces, None, {})
 
     def rounds(model):
         return "bf16" in str(
-            jax.make_jaxpr(model.action)(model.actor(policy.template()), spaces.zeros(1))
+            jax.make_jaxpr(model.action)(
+                model.policy_weights(policy.compiled.template), spaces.zeros(1)
+            )
         )
 
     assert rounds(Model(config, spaces)) and not rounds(policy.model)

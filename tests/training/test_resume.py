@@ -270,14 +270,14 @@ def test_a_damaged_run_is_refused_and_its_policy_still_opens(file, spoil, messag
 def test_an_episode_that_is_cut_inside_a_rollout_bootstraps(tmp_path):
     run = train("ppo", Counter, 60, out=tmp_path, log_every=1, callback=stop_at(17))
     before = checkpoint.Checkpoints(tmp_path / "checkpoint").load().named
-    assert not before["engine/rollout/ended"][0, 0]
+    assert not before["learner/rollout/ended"][0, 0]
     trimtab.resume(tmp_path, callback=stop_at(18))
     after = checkpoint.Checkpoints(tmp_path / "checkpoint").load().named
     weights = run.policy._weights
     value = run.value(before["collector/observations/observation"][0])
-    expected = value * float(run.policy._acting.model.reward_factor(weights))
-    assert after["engine/rollout/ended"][0, 0]
-    assert after["engine/rollout/bootstraps"][0, 0] == pytest.approx(expected, rel=1e-4)
+    expected = value * float(run.policy._spec.model.reward_factor(weights))
+    assert after["learner/rollout/ended"][0, 0]
+    assert after["learner/rollout/bootstraps"][0, 0] == pytest.approx(expected, rel=1e-4)
 
 
 def test_an_extension_never_trains_at_a_rate_of_zero(tmp_path):

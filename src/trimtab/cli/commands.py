@@ -67,7 +67,7 @@ def _new_folder(agent: str, env: str) -> Path:
 
 
 def resume(arguments: Namespace) -> None:
-    options = parser.given(arguments, "steps", "kernels", "env", *ENV_ARGUMENTS)
+    options = parser.given(arguments, "steps", "env", *ENV_ARGUMENTS, *setting_flags.settings())
     arguments.advice = functools.partial(_advice, arguments.run, None)
     _print_run(
         trimtab.resume(arguments.run, progress=not arguments.quiet, **options), arguments.run

@@ -184,8 +184,8 @@ def _report(parser: argparse.ArgumentParser) -> None:
 def _resume(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder")
     parser.add_argument("--steps", metavar="N", help="a new total, to extend the run")
-    parser.add_argument("--kernels", metavar="auto|native|xla", help="(default: as recorded)")
     _environments(parser, recorded=True, evaluation=True)
+    add_settings(parser, resuming=True)
 
 
 def _eval(parser: argparse.ArgumentParser) -> None:

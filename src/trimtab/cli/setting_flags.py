@@ -4,20 +4,25 @@ import argparse
 import dataclasses
 from typing import Any, Literal, get_args, get_origin
 
-from trimtab.config.common import Config
+from trimtab.config.common import RESUME_SETTINGS, Config
 from trimtab.config.fields import UNIONS
 from trimtab.config.presets import FAMILIES
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
+def add_settings(parser: argparse.ArgumentParser, resuming: bool = False) -> None:
     hint = "`trimtab agents NAME` shows an agent's values."
+    if resuming:
+        hint = "By default they stay as recorded."
+    free = {name for kind in FAMILIES.values() for name in kind._changeable(RESUME_SETTINGS)}
     groups = {"": parser.add_argument_group("settings", hint)}
     groups |= {name: parser.add_argument_group(f"settings of {name} agents") for name in FAMILIES}
-    for fields in settings().values():
+    for name, fields in settings().items():
         helps = {family: field.metadata["help"] for family, field in fields.items()}
         text = " ".join(f"{family.capitalize()}: {help}" for family, help in helps.items())
         family, field = next(iter(fields.items()))
-        if len(fields) == 1:
+        if resuming and name not in free:  # Trying one of these gets its own message.
+            _setting(groups[""], field, argparse.SUPPRESS)
+        elif len(fields) == 1:
             _setting(groups[family], field, helps[family])
         else:
             _setting(groups[""], field, text)

@@ -1,19 +1,34 @@
 """The settings that do not depend on the kind of learner."""
 
+import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
-from trimtab.config.fields import Default, parse, setting
+from trimtab.config.fields import Default, number, parse, setting
 from trimtab.config.synonyms import suggest_setting
 from trimtab.errors import UsageError
+
+# Compiled code reads none of these, and `resume` takes new ones.
+_OF_THE_RUN = (
+    *("eval_every", "eval_episodes", "eval_sample", "eval_num_envs", "eval_max_steps"),
+    *("log_every", "checkpoint_every", "diagnostics_every", "num_workers", "worker_timeout"),
+    *("anneal", "anneal_steps"),
+)
+RESUME_SETTINGS = (*_OF_THE_RUN, "kernels")
+_NEVER_COMPILED = (
+    *_OF_THE_RUN,
+    *("name", "replayable", "random_steps", "learning_starts", "buffer_size"),
+    *("value_bias", "value_bias_samples"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     family: ClassVar[str]
     _discrete_actions: ClassVar[bool] = False
+    _whole_blocks: ClassVar[bool]  # Whether it updates only once a block of steps is full.
     # What `init_from` cannot change: these decide the weights' shapes, or what they mean.
     _fixed_by_weights: ClassVar[tuple[str, ...]] = (
         "normalize_rewards",
@@ -27,13 +42,16 @@ class Config:
 
     name: str = "custom"
 
-    gamma: float = setting(0.99, "Discount per step.", least=0, most=1)
+    gamma: float = number(0.99, "Discount per step.", least=0, most=1)
     normalize_observations: bool = setting(
-        False, "Standardise observations by their running mean and spread, clipped to ±10."
+        False,
+        "Standardise observations by their running mean and standard deviation, clipped to ±10.",
     )
     normalize_rewards: bool = setting(
         False, "Divide rewards by the running size of the discounted return, for learning only."
     )
+    anneal: bool = setting(False, "The learning rates, and max_kl, fall linearly to zero.")
+    anneal_steps: int | None = setting(None, "Where they reach it; auto: at steps.", least=1)
 
     hidden: tuple[int, ...] = setting(
         (256, 256), "Widths of the hidden layers.", least=1, most=2**14
@@ -104,6 +122,7 @@ class Config:
         lists = (self.conv_filters, self.conv_kernels, self.conv_strides)
         return [
             (self.pixels or not stacks, "frame_stack and stack_repeats need pixels."),
+            (self.anneal or self.anneal_steps is None, "anneal_steps needs anneal."),
             (
                 len({len(numbers) for numbers in lists if numbers}) == 1,
                 "conv_filters, conv_kernels and conv_strides must list equally many numbers.",
@@ -112,12 +131,68 @@ class Config:
 
     def _fit_to_run(self, steps: int) -> Self:
         """The settings for a new run of this length: a short one gets shorter defaults."""
+        if (self.anneal_steps or steps) < steps:
+            raise UsageError(
+                f"anneal_steps must be at least steps, {steps:,}: after it the rates are zero."
+            )
         fifth = max(1, steps // 5)
-        return cap_defaults(self, eval_every=fifth, log_every=fifth)
+        config = cap_defaults(self, eval_every=fifth, log_every=fifth)
+        return config.replace(anneal_steps=self.anneal_steps or steps) if self.anneal else config
 
     def _extended(self, steps: int) -> Self:
         """The settings for going on to this many steps."""
-        return self
+        if not self.anneal or steps <= (self.anneal_steps or 0):
+            return self
+        return self.replace(anneal_steps=steps)
+
+    def _pace(self, step: int) -> float:
+        """The share of the learning rates that annealing has left."""
+        return max(0.0, 1 - step / self.anneal_steps) if self.anneal_steps else 1.0
+
+    @property
+    def _block_length(self) -> int:
+        """The steps of each environment that the agent observes at once."""
+        raise NotImplementedError
+
+    def _updates_between(self, start: int, step: int) -> int:
+        """The updates that follow a block, from the steps at its start and its end."""
+        raise NotImplementedError
+
+    def _numbers(self) -> dict[str, Any]:
+        """The settings that compiled code takes as inputs."""
+        return {
+            field.name: value
+            for field in self._settings()
+            if field.metadata.get("number")
+            and (value := getattr(self, field.name)) is not None
+            and not (field.metadata["zero_is_off"] and value == 0)
+        }
+
+    def _structure(self) -> Self:
+        """What decides the compiled code. Arithmetic on any other setting fails."""
+        unread = (name for name in _NEVER_COMPILED if hasattr(self, name))
+        return self._unchecked(dict.fromkeys([*unread, *self._numbers()], ...))
+
+    def _unchecked(self, settings: Mapping[str, Any]) -> Self:
+        """A copy whose settings may be anything, such as JAX's tracers."""
+        config = copy.copy(self)
+        vars(config).update(settings)
+        return config
+
+    @classmethod
+    def _changeable(cls, also: Collection[str]) -> list[str]:
+        fields = (field for field in cls._settings() if field.name not in cls._fixed_by_weights)
+        return [field.name for field in fields if "number" in field.metadata or field.name in also]
+
+    def _changed(self, settings: Mapping[str, Any], also: Collection[str] = ()) -> Self:
+        """For a learner that has begun: only numbers can change, and the settings `also`."""
+        config, free = self.replace(**settings), self._changeable(also)
+        for name in settings:
+            if name not in free and getattr(config, name) != getattr(self, name):
+                raise UsageError(
+                    f"{name} cannot change once training has begun. These can: {', '.join(free)}."
+                )
+        return config
 
     @classmethod
     def _settings(cls) -> list[dataclasses.Field[Any]]:

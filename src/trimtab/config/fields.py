@@ -32,6 +32,15 @@ def setting(default: Any, help: str, **bounds: float) -> Any:
     return dataclasses.field(default=default, metadata={"help": help, "bounds": bounds})
 
 
+def number(default: float | None, help: str, *, zero_is_off: bool = False, **bounds: float) -> Any:
+    """Declare a setting that compiled code takes as an input, so that it can change at any time.
+
+    With `zero_is_off`, a zero is compiled in, and the work that it would multiply is left out.
+    """
+    metadata = {"help": help, "bounds": bounds, "number": True, "zero_is_off": zero_is_off}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
 def parse(name: str, value: Any, kind: Any = int, **bounds: float) -> Any:
     """Return `value` as the type `kind`, within the bounds, or raise an error that names it."""
     origin, arguments = get_origin(kind), get_args(kind)

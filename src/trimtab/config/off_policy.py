@@ -1,11 +1,15 @@
 """The off-policy family's switches. The defaults are TD3's."""
 
+import functools
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from fractions import Fraction
+from typing import Any, ClassVar, Literal, Self
 
 from trimtab.config.common import Config, cap_defaults
-from trimtab.config.fields import Default, setting
+from trimtab.config.fields import Default, number, setting
+from trimtab.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +17,7 @@ class OffPolicyConfig(Config):
     """A frozen, validated set of settings. Start from `trimtab.preset(name)` and `replace` some."""
 
     family: ClassVar[str] = "off-policy"
+    _whole_blocks: ClassVar[bool] = False
     _fixed_by_weights: ClassVar[tuple[str, ...]] = (
         *Config._fixed_by_weights,
         "reward_scale",
@@ -31,8 +36,8 @@ class OffPolicyConfig(Config):
     )
     entropy: Literal["none", "fixed", "learned"] = setting("none", "The entropy bonus's weight α.")
     entropy_in_target: bool = setting(True, "False keeps the bonus in the actor's loss only.")
-    alpha: float = setting(1.0, "α, or its first value if it is learned.", least=0)
-    target_entropy: float = setting(-1.0, "Entropy per action dimension that a learned α aims for.")
+    alpha: float = number(1.0, "α, or its first value if it is learned.", least=0)
+    target_entropy: float = number(-1.0, "Entropy per action dimension that a learned α aims for.")
 
     critics: int = setting(2, "Number of critics.", least=1, most=32)
     critic_target: Literal["min", "crossed"] = setting(
@@ -43,19 +48,23 @@ class OffPolicyConfig(Config):
     value_network: bool = setting(
         False, "Bootstrap from a separate V network, as the first SAC did."
     )
-    target_actor: bool = setting(True, "A slow copy of the actor picks the next action.")
-    target_critic: bool = setting(True, "Slow copies of the critics, or of V, give the target.")
-    tau: float = setting(0.005, "Step of the slow copies towards the networks.", above=0, most=1)
-    delay: int = setting(2, "Critic updates per update of the actor and the slow copies.", least=1)
+    target_actor: bool = setting(True, "A target network of the actor picks the next action.")
+    target_critic: bool = setting(True, "Target networks of the critics, or of V, give the target.")
+    tau: float = number(
+        0.005, "Step of the target networks towards the trained ones.", above=0, most=1
+    )
+    delay: int = setting(
+        2, "Critic updates per update of the actor and the target networks.", least=1
+    )
     target_smoothing: bool = setting(True, "Add clipped noise to the target's action.")
-    smoothing_sigma: float = setting(0.2, "Spread of that noise.", least=0)
-    smoothing_clip: float = setting(0.5, "Bound of that noise.", least=0)
+    smoothing_sigma: float = number(0.2, "Standard deviation of that noise.", least=0)
+    smoothing_clip: float = number(0.5, "Bound of that noise.", least=0)
 
     exploration: Literal["gaussian", "ou", "policy"] = setting(
         "gaussian", "Gaussian noise, Ornstein–Uhlenbeck noise, or the policy's own samples."
     )
-    exploration_sigma: float = setting(0.1, "Spread of the exploration noise.", least=0)
-    ou_theta: float = setting(
+    exploration_sigma: float = number(0.1, "Standard deviation of the exploration noise.", least=0)
+    ou_theta: float = number(
         0.15, "Pull of Ornstein–Uhlenbeck noise towards zero.", least=0, most=1
     )
     random_steps: int = setting(Default(10_000), "Steps of uniformly random actions.", least=0)
@@ -70,16 +79,16 @@ class OffPolicyConfig(Config):
         None, "Last layers start uniform within ± this; auto: 1/√fan-in, as all others do.", least=0
     )
 
-    actor_lr: float = setting(3e-4, "Adam's rate for the actor.", least=0)
-    critic_lr: float = setting(3e-4, "Adam's rate for the critics and V.", least=0)
-    alpha_lr: float = setting(3e-4, "Adam's rate for log α.", least=0)
-    critic_l2: float = setting(
-        0.0, "Adds this times the critics' weights to their gradient.", least=0
+    actor_lr: float = number(3e-4, "Adam's learning rate for the actor.", least=0)
+    critic_lr: float = number(3e-4, "Adam's learning rate for the critics and V.", least=0)
+    alpha_lr: float = number(3e-4, "Adam's learning rate for log α.", least=0)
+    critic_l2: float = number(
+        0.0, "Adds this times the critics' weights to their gradient.", least=0, zero_is_off=True
     )
     batch_size: int = setting(256, "Transitions per update.", least=1, most=2**20)
     buffer_size: int = setting(1_000_000, "Transitions that replay keeps.", least=1)
     n_step: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=1000)
-    reward_scale: float = setting(1.0, "Multiplies rewards, for learning only.", above=0)
+    reward_scale: float = number(1.0, "Multiplies rewards, for learning only.", above=0)
     learning_starts: int = setting(Default(1_000), "Steps before the first update.", least=0)
     updates_per_step: float = setting(
         1.0, "Critic updates per step; may be a fraction.", least=1e-6, most=1000
@@ -114,8 +123,8 @@ class OffPolicyConfig(Config):
                 f"action_layer must be below the number of hidden layers, {len(self.hidden)}.",
             ),
             (
-                self.buffer_size >= self._chunk_length * self.num_envs,
-                f"buffer_size must be at least {self._chunk_length * self.num_envs:,}, the steps "
+                self.buffer_size >= self._block_length * self.num_envs,
+                f"buffer_size must be at least {self._block_length * self.num_envs:,}, the steps "
                 "collected at once (see num_envs and chunk_updates).",
             ),
             (not self.value_bias or self.gamma < 1, "value_bias needs a gamma below 1."),
@@ -126,10 +135,22 @@ class OffPolicyConfig(Config):
         ]
 
     @property
-    def _chunk_length(self) -> int:
-        """Steps that each environment takes between two calls of the learner."""
+    def _block_length(self) -> int:
         steps = round(self.chunk_updates / self.updates_per_step)
         return max(1, math.ceil(steps / self.num_envs))
+
+    def _updates_between(self, start: int, step: int) -> int:
+        updates, per_steps = _ratio(self.updates_per_step)
+        before, now = (
+            max(0, n - self.learning_starts) * updates // per_steps for n in (start, step)
+        )
+        return now - before
+
+    def _changed(self, settings: Mapping[str, Any], also: Collection[str] = ()) -> Self:
+        config = super()._changed(settings, also)
+        if self.entropy == "learned" and config.alpha != self.alpha:
+            raise UsageError("This agent learns alpha. Change target_entropy or alpha_lr instead.")
+        return config
 
     def _fit_to_run(self, steps: int) -> Self:
         return cap_defaults(
@@ -138,3 +159,8 @@ class OffPolicyConfig(Config):
             learning_starts=steps // 10,
             diagnostics_every=max(1, steps // 5),
         )
+
+
+@functools.cache
+def _ratio(number: float) -> tuple[int, int]:
+    return Fraction(number).limit_denominator(10**6).as_integer_ratio()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 from trimtab.config.common import Config, cap_defaults
-from trimtab.config.fields import Default, setting
+from trimtab.config.fields import Default, number, setting
 from trimtab.errors import UsageError
 
 
@@ -14,6 +14,7 @@ class OnPolicyConfig(Config):
     """A frozen, validated set of settings. Start from `trimtab.preset(name)` and `replace` some."""
 
     family: ClassVar[str] = "on-policy"
+    _whole_blocks: ClassVar[bool] = True
     _discrete_actions: ClassVar[bool] = True
     _fixed_by_weights: ClassVar[tuple[str, ...]] = (
         *Config._fixed_by_weights,
@@ -32,18 +33,18 @@ class OnPolicyConfig(Config):
     rollout_length: int = setting(
         Default(2048), "Steps of each environment per update: PAAC's t_max.", least=1
     )
-    gae_lambda: float = setting(
+    gae_lambda: float = number(
         0.95, "λ of the advantages; 1 gives n-step returns.", least=0, most=1
     )
     normalize_advantages: bool = setting(True, "Standardise advantages within each batch.")
     clip_rewards: bool = setting(False, "Clip rewards to ±1, for learning only.")
-    entropy_weight: float = setting(0.0, "The entropy bonus's weight β.", least=0)
-    value_weight: float = setting(0.5, "The squared value error's weight.", least=0)
-    clip_range: float = setting(0.2, "clipped: bound on the change of a probability.", above=0)
-    max_kl: float = setting(0.01, "trust_region, kfac: bound on an update's mean KL.", above=0)
-    damping: float = setting(0.1, "trust_region, kfac: added to the Fisher matrix.", above=0)
+    entropy_weight: float = number(0.0, "The entropy bonus's weight β.", least=0, zero_is_off=True)
+    value_weight: float = number(0.5, "The squared value error's weight.", least=0)
+    clip_range: float = number(0.2, "clipped: bound on the change of a probability.", above=0)
+    max_kl: float = number(0.01, "trust_region, kfac: bound on an update's mean KL.", above=0)
+    damping: float = number(0.1, "trust_region, kfac: added to the Fisher matrix.", above=0)
     cg_iterations: int = setting(10, "trust_region: conjugate-gradient iterations.", least=1)
-    kfac_momentum: float = setting(
+    kfac_momentum: float = number(
         0.9, "kfac: share of the last direction that the next one keeps.", least=0, most=0.999
     )
 
@@ -72,17 +73,19 @@ class OnPolicyConfig(Config):
     )
 
     optimizer: Literal["adam", "rmsprop"] = setting("adam", "Takes every first-order step.")
-    optimizer_epsilon: float = setting(1e-5, "Its ε; RMSProp's is inside the root.", above=0)
-    rmsprop_decay: float = setting(0.99, "Decay of RMSProp's mean square.", least=0, most=1)
-    actor_lr: float = setting(3e-4, "The rate for the actor, or the shared network.", least=0)
-    critic_lr: float | None = setting(None, "The rate for V; auto: actor_lr.", least=0)
-    max_gradient_norm: float = setting(0.5, "Gradients are clipped to this; 0 for never.", least=0)
+    optimizer_epsilon: float = number(1e-5, "Its ε; RMSProp's is inside the root.", above=0)
+    rmsprop_decay: float = number(0.99, "Decay of RMSProp's mean square.", least=0, most=1)
+    actor_lr: float = number(
+        3e-4, "The learning rate for the actor, or the shared network.", least=0
+    )
+    critic_lr: float | None = number(None, "The learning rate for V; auto: actor_lr.", least=0)
+    max_gradient_norm: float = number(
+        0.5, "Gradients are clipped to this; 0 for never.", least=0, zero_is_off=True
+    )
     epochs: int = setting(
         10, "Passes over a rollout: clipped's, or V's beside a natural step.", least=1, most=10**4
     )
     batch_size: int = setting(64, "Steps per minibatch of those passes; not for kfac.", least=1)
-    anneal: bool = setting(False, "The rates and max_kl fall linearly to zero.")
-    anneal_steps: int | None = setting(None, "Where they reach it; auto: at steps.", least=1)
 
     def _rules(self) -> list[tuple[bool, str]]:
         return [
@@ -96,13 +99,19 @@ class OnPolicyConfig(Config):
                 "A shared network has one rate, actor_lr. Leave critic_lr at auto, or set "
                 "shared_network=False.",
             ),
-            (self.anneal or self.anneal_steps is None, "anneal_steps needs anneal."),
         ]
 
     @property
     def _natural(self) -> bool:
         """Whether the policy follows the natural gradient, and V is fitted apart from it."""
         return self.policy_step in ("trust_region", "kfac")
+
+    @property
+    def _block_length(self) -> int:
+        return self.rollout_length
+
+    def _updates_between(self, start: int, step: int) -> int:
+        return 1
 
     def _fit_to_run(self, steps: int) -> Self:
         rows = math.ceil(steps / self.num_envs)
@@ -112,13 +121,4 @@ class OnPolicyConfig(Config):
                 f"A rollout is {config.rollout_length * config.num_envs:,} steps (rollout_length × "
                 f"num_envs), so a run of {steps:,} would learn nothing."
             )
-        if (config.anneal_steps or steps) < steps:
-            raise UsageError(
-                f"anneal_steps must be at least steps, {steps:,}: after it the rates are zero."
-            )
-        return config.replace(anneal_steps=config.anneal_steps or steps) if self.anneal else config
-
-    def _extended(self, steps: int) -> Self:
-        if self.anneal_steps is None or steps <= self.anneal_steps:
-            return self
-        return self.replace(anneal_steps=steps)
+        return config

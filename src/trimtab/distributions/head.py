@@ -96,6 +96,11 @@ class Head:
         """What the action space is given. It clips whatever lies beyond its bounds."""
         return jnp.tanh(draws) if self.name == "squashed_gaussian" else draws
 
+    def draws_for(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of `action`, on the host."""
+        squashed = self.name == "squashed_gaussian"
+        return np.arctanh(actions.clip(-0.999999, 0.999999)) if squashed else actions
+
 
 def _choose(wanted: str | None, space: ActionBox | ActionGrid) -> str:
     if isinstance(space, ActionBox):

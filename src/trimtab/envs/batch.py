@@ -1,9 +1,7 @@
 """The one kind of environment that training and evaluation see."""
 
-import contextlib
-import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +13,7 @@ from trimtab.types import Observations
 
 STEP_LIMIT = 10_000  # Of an evaluation episode, in environments that state none.
 _SCALARS = (float, int, np.floating, np.integer, np.bool_)
+_USUAL_SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.bool_})
 
 
 class Outcome(NamedTuple):
@@ -55,22 +54,34 @@ class Envs(Protocol):
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
         """Rows of environments that are not active mean nothing; those may or may not step."""
 
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Each environment's result of its method, or the value of an attribute that is none."""
+
     def close(self) -> None: ...
 
 
-@contextlib.contextmanager
-def blaming(name: str, when: str) -> Iterator[None]:
-    """Report an unusable value, or an attempt to end the process, with its environment."""
-    try:
-        yield
-    except Unusable as error:
-        raise EnvError(f"The environment {name}, {when}: {error}.") from None
-    except SystemExit as error:
-        if isinstance(error.code, int) and error.code > 128:  # A signal's handler raised it.
-            raise
-        raise EnvError(
-            f"The environment {name}, {when}: it called sys.exit({error.code!r})."
-        ) from error
+class blaming:
+    """Report an unusable value, or an attempt to end the process, with its environment.
+
+    `when` is formatted with `step` only if that happens, since this surrounds every step.
+    """
+
+    def __init__(self, name: str, when: str, step: int | None = None):
+        self._where = name, when, step
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error is None:
+            return
+        name, when, step = self._where
+        where = f"The environment {name}, {when if step is None else when.format(f'{step:,}')}"
+        if isinstance(error, Unusable):
+            raise EnvError(f"{where}: {error}.") from None
+        # A signal's handler raises it too, with a code above 128.
+        if isinstance(error, SystemExit) and not (isinstance(error.code, int) and error.code > 128):
+            raise EnvError(f"{where}: it called sys.exit({error.code!r}).") from error
 
 
 def reset(env: Any, **arguments: Any) -> Any:
@@ -96,8 +107,8 @@ def reset(env: Any, **arguments: Any) -> Any:
 
 
 def unpack_step(result: Any) -> tuple[Any, Any, Any, Any, Any]:
-    if not isinstance(result, tuple | list) or len(result) != 5:
-        old = isinstance(result, tuple | list) and len(result) == 4
+    if not isinstance(result, (tuple, list)) or len(result) != 5:
+        old = isinstance(result, (tuple, list)) and len(result) == 4
         raise Unusable(
             "step must return (observation, reward, terminated, truncated, info)"
             + (", not the old four values; split done into terminated and truncated" if old else "")
@@ -117,19 +128,27 @@ def scalar(value: Any, field: str) -> float:
     return value
 
 
-def scalar_infos(info: Any) -> dict[str, float]:
+def column(values: Any, field: str, size: int) -> np.ndarray:
+    """The rewards or flags [E] of several environments."""
+    if np.size(values) != size:
+        raise Unusable(f"{field} has shape {np.shape(values)} for {size} environments")
+    return np.array([scalar(value, field) for value in np.ravel(values)])
+
+
+def scalar_infos(info: Any) -> dict[Any, float]:
+    """The values that are one number each, finite or not."""
+    if type(info) is dict and _USUAL_SCALARS.issuperset(map(type, info.values())):
+        return dict(zip(info, map(float, info.values()), strict=False))
     if not hasattr(info, "items"):
         if isinstance(info, np.ndarray) or info:
             raise Unusable(f"info must be a dict, not {info!r:.80}")
         return {}
-    found = {}
-    for key, value in info.items():
-        is_scalar = isinstance(value, _SCALARS) or (
-            isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "biuf"
-        )
-        if is_scalar and math.isfinite(value):
-            found[str(key)] = float(value)
-    return found
+    return {
+        key: float(value)
+        for key, value in info.items()
+        if isinstance(value, _SCALARS)
+        or (isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "biuf")
+    }
 
 
 def row(observations: Observations, index: int) -> Observations:

@@ -1,7 +1,7 @@
 """Ways in which an environment runs, yet not as its author meant. Each is said once."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -91,6 +91,9 @@ class Watched:
         if self._calls > (_BLACK_CALLS if black else _WATCHED_CALLS):
             self.conclude()
         return outcome
+
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        return self._envs.call(name, args, kwargs)
 
     def _call(self, method: Callable[..., T], *arguments: Any) -> T:
         if self._calls > _WATCHED_CALLS:

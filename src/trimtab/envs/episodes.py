@@ -1,5 +1,6 @@
 """Adds up episodes as they run."""
 
+import math
 from collections.abc import Iterable
 from statistics import fmean
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from trimtab.envs.batch import Outcome
 
 SUCCESS = "is_success"
+_RECENT = 64
 
 
 class Episode(NamedTuple):
@@ -22,26 +24,38 @@ class Tally:
 
     def __init__(self, size: int):
         self.returns, self.lengths = np.zeros(size), np.zeros(size, np.int64)
-        self._infos: list[dict[str, list[float]]] = [{} for _ in range(size)]
+        self._sums: list[dict[str, list[float]]] = [{} for _ in range(size)]
+        self._recent: list[list[dict[str, float]]] = [[] for _ in range(size)]  # Not yet in those.
 
     def add(self, outcome: Outcome) -> None:
-        self.returns += np.where(outcome.valid, outcome.task_rewards, 0)
+        valid = outcome.valid.tolist()
+        self.returns += outcome.task_rewards if all(valid) else outcome.task_rewards * outcome.valid
         self.lengths += outcome.valid
-        for valid, info, sums in zip(
-            outcome.valid.tolist(), outcome.infos, self._infos, strict=True
-        ):
-            for key, value in info.items() if valid else ():
-                if key in sums and key != SUCCESS:
-                    entry = sums[key]
-                    entry[0] += value
-                    entry[1] += 1
-                else:
-                    sums[key] = [value, 1]
+        for i, info in enumerate(outcome.infos):
+            if info and valid[i]:
+                self._recent[i].append(info)
+                if len(self._recent[i]) == _RECENT:
+                    self._sum_up(i)
+
+    def _sum_up(self, index: int) -> None:
+        """A key at a time, which is quicker than a step at a time."""
+        recent, sums = self._recent[index], self._sums[index]
+        for key in set().union(*recent):
+            values = [info[key] for info in recent if key in info]
+            if not math.isfinite(sum(values)):
+                values = [value for value in values if math.isfinite(value)]
+            if values:
+                total, count = sums.get(name := str(key), (0, 0))
+                sums[name] = [total + sum(values), count + len(values)]
+                if name == SUCCESS:
+                    sums[name] = [values[-1], 1]
+        recent.clear()
 
     def finish(self, index: int) -> Episode:
-        infos = {key: total / count for key, (total, count) in self._infos[index].items()}
+        self._sum_up(index)
+        infos = {key: total / count for key, (total, count) in self._sums[index].items()}
         episode = Episode(float(self.returns[index]), int(self.lengths[index]), infos)
-        self.returns[index], self.lengths[index], self._infos[index] = 0, 0, {}
+        self.returns[index], self.lengths[index], self._sums[index] = 0, 0, {}
         return episode
 
 

@@ -1,19 +1,29 @@
 """Ordinary environments, stepped one after another in this process."""
 
 import contextlib
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from trimtab.config.common import Config
 from trimtab.envs import atari, normalizers, quirks, rendering
-from trimtab.envs.batch import Outcome, Traits, reset, row, scalar, scalar_infos, unpack_step
+from trimtab.envs.batch import (
+    Outcome,
+    Traits,
+    column,
+    reset,
+    row,
+    scalar,
+    scalar_infos,
+    unpack_step,
+)
 from trimtab.envs.describe import describe
 from trimtab.envs.preprocessing import action_repeat, is_atari, preprocess
 from trimtab.envs.source import Source
-from trimtab.errors import UsageError
+from trimtab.errors import UsageError, suggest
 from trimtab.types import Observations
 
 
@@ -67,31 +77,74 @@ class LocalEnvs:
         return observations
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
+        """A simulator's step empties the processor's caches of our code. So between two steps this
+        only copies what the next might overwrite, and the checks follow for all copies at once."""
         spaces, size = self.traits.spaces, self.traits.size
-        scaled = spaces.action.scale(actions)
-        taken = []
-        infos: list[dict[str, float]] = [{}] * size
-        rewards, terminated, truncated = np.zeros(size), np.zeros(size, bool), np.zeros(size, bool)
-        for i in active.nonzero()[0].tolist():
-            observation, reward, has_ended, was_cut, info = unpack_step(
-                self.envs[i].step(spaces.action.one(scaled, i))
+        scaled, results = spaces.action.each(spaces.action.scale(actions)), []
+        for env, action in itertools.compress(zip(self.envs, scaled, strict=True), active.tolist()):
+            result = env.step(action)
+            if type(result) is not tuple or len(result) != 5:
+                result = unpack_step(result)
+            observation, reward, terminated, truncated, info = result
+            observation = (
+                observation.copy() if type(observation) is np.ndarray else spaces.take(observation)
             )
-            taken.append(spaces.take(observation))
-            infos[i] = scalar_infos(info)
-            rewards[i] = scalar(reward, "the reward")
-            terminated[i] = scalar(has_ended, "terminated")
-            truncated[i] = scalar(was_cut, "truncated")
-        if len(taken) == size:
-            observations = spaces.stack(taken)
-        else:
-            observations = spaces.zeros(size)
-            for name, values in (spaces.stack(taken) if taken else {}).items():
-                observations[name][active] = values
+            info = info.copy() if type(info) is dict else scalar_infos(info)
+            reward = reward if isinstance(reward, float) else scalar(reward, "the reward")
+            results.append((observation, reward, terminated, truncated, info))
+        seen, earned, ended, cut, infos = zip(*results, strict=True) if results else [()] * 5
+        observations = spaces.stack(seen) if results else spaces.zeros(0)
+        rewards = np.array(earned, float)
+        if not np.vdot(rewards, rewards) < 1e76:
+            column(rewards, "the reward", len(rewards))  # It names what is wrong.
+        terminated, truncated = _flags(ended, "terminated"), _flags(cut, "truncated")
+        found = [scalar_infos(info) for info in infos]
+        if len(results) < size:
+            observations = {name: _spread_out(x, active) for name, x in observations.items()}
+            rewards, terminated, truncated = (
+                _spread_out(x, active) for x in (rewards, terminated, truncated)
+            )
+            found = [found.pop(0) if stepped else {} for stepped in active]
         own = normalizers.task_rewards(self._taps, rewards)
-        return Outcome(observations, rewards, terminated, truncated, active.copy(), infos, own)
+        return Outcome(observations, rewards, terminated, truncated, active.copy(), found, own)
+
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        return [call_method(env, self.traits.name, name, args, kwargs) for env in self.envs]
 
     def close(self) -> None:
         self._closing.close()
+
+
+def _flags(values: Sequence[Any], field: str) -> np.ndarray:
+    if set(map(type, values)) == {bool}:
+        return np.array(values)
+    return np.array([scalar(value, field) != 0 for value in values], bool)
+
+
+def _spread_out(values: np.ndarray, active: np.ndarray) -> np.ndarray:
+    """With a row of zeros for each environment that did not step."""
+    rows = np.zeros((len(active), *values.shape[1:]), values.dtype)
+    rows[active] = values
+    return rows
+
+
+def call_method(
+    env: Any, env_name: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """That of the outermost wrapper that has it, or of the environment itself."""
+    for layer in quirks.layers(env):
+        if hasattr(layer, name):
+            found = getattr(layer, name)
+            if not callable(found) and (args or kwargs):
+                raise UsageError(f"{name!r} of {env_name} is no method, so it takes no arguments.")
+            return found(*args, **kwargs) if callable(found) else found
+    raise unknown_method(
+        env_name, name, (key for layer in quirks.layers(env) for key in dir(layer))
+    )
+
+
+def unknown_method(env_name: str, name: str, known: Iterable[str]) -> UsageError:
+    return UsageError(f"{env_name} has no method {name!r}.{suggest(name, known)}")
 
 
 def not_new(name: str) -> UsageError:

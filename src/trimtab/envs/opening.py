@@ -1,5 +1,9 @@
 """Picks the adapter for an environment."""
 
+import functools
+
+import numpy as np
+
 from trimtab.config.common import Config, ConfigT, cap_defaults
 from trimtab.envs.atari import is_game
 from trimtab.envs.batch import Envs
@@ -12,6 +16,8 @@ from trimtab.envs.workers import WorkerEnvs
 from trimtab.errors import UsageError
 from trimtab.limits import available_cores
 
+_NO_TIMEOUT = 1e6
+
 
 def fit_workers(config: ConfigT, source: Source) -> ConfigT:
     """A preset's workers are for Atari: they are cut to the cores, and other tasks get none."""
@@ -19,15 +25,23 @@ def fit_workers(config: ConfigT, source: Source) -> ConfigT:
     return cap_defaults(config, num_workers=cores if cores > 1 and is_game(source.spec) else 0)
 
 
-def open_envs(source: Source, config: Config, size: int, seed: int) -> Envs:
-    """`size` environments. An instance or a vector environment keeps its own number."""
+def open_envs(source: Source, config: Config, size: int, seed: int, apart: bool = False) -> Envs:
+    """`size` environments. An instance or a vector environment keeps its own number.
+
+    `apart` keeps them out of this process even without `num_workers`, unless they are EnvPool's.
+    """
     exists = source.instance is not None
     if config.num_workers and not source.pool:
         if exists:
             raise UsageError(
                 "Worker processes need a function that makes the environment, not an instance."
             )
-        return WorkerEnvs(source, config, size)
+        shares = np.array_split(np.arange(size), min(size, config.num_workers))
+        openers = [functools.partial(_singles, source, config, len(share)) for share in shares]
+        return WorkerEnvs(source, openers, config.worker_timeout)
+    if apart and not source.pool:
+        opener = functools.partial(open_envs, source, config, size, seed)
+        return WorkerEnvs(source, [opener], _NO_TIMEOUT)
     if source.pool:
         env, limit = make_pool(source, size, seed)
     else:
@@ -47,3 +61,12 @@ def open_envs(source: Source, config: Config, size: int, seed: int) -> Envs:
         if not exists:
             env.close()
         raise
+
+
+def _singles(source: Source, config: Config, size: int) -> Envs:
+    if is_vector(first := make_one(source, config)):
+        first.close()
+        raise UsageError(
+            f"{source.name} is a vector environment, which steps itself: leave num_workers at 0."
+        )
+    return LocalEnvs(source, config, size, first)

@@ -1,6 +1,6 @@
 """EnvPool, whose environments can be stepped and reset one by one but are seeded only once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,9 @@ class PoolEnvs:
                 {k: v for k, v in info.items() if k not in _BOOKKEEPING} for info in outcome.infos
             ],
         )
+
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        raise UsageError(f"EnvPool's environments are in C++, and have no method {name!r} to call.")
 
     def close(self) -> None:
         if self._owned:

@@ -1,6 +1,6 @@
 """Gymnasium vector environments, in every autoreset mode."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,15 @@ from trimtab.envs import normalizers, quirks
 from trimtab.envs.batch import (
     Outcome,
     Traits,
+    column,
     reset,
     row,
-    scalar,
     scalar_infos,
     set_rows,
     unpack_step,
 )
 from trimtab.envs.describe import describe
-from trimtab.envs.local import not_new
+from trimtab.envs.local import call_method, not_new, unknown_method
 from trimtab.envs.source import Source
 from trimtab.spaces import Spaces, Unusable
 from trimtab.types import Observations
@@ -101,6 +101,17 @@ class VectorEnvs:
         own = normalizers.task_rewards(self._taps, outcome.rewards)
         return outcome._replace(valid=valid, task_rewards=own)
 
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """A vector environment that has the method itself gives one result."""
+        inner = getattr(self._env, "unwrapped", self._env)
+        if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv) or any(
+            hasattr(layer, name) for layer in quirks.layers(self._env) if layer is not inner
+        ):
+            return [call_method(self._env, self.traits.name, name, args, kwargs)]
+        if not all(inner.call("has_wrapper_attr", name)):  # An error would end its processes.
+            raise unknown_method(self.traits.name, name, ())
+        return list(inner.call(name, *args, **kwargs))
+
     def close(self) -> None:
         if self._owned:
             self._env.close()
@@ -109,18 +120,12 @@ class VectorEnvs:
 def read_outcome(spaces: Spaces, size: int, result: tuple[Any, ...]) -> Outcome:
     """Check and copy what a vector environment's step returned."""
     observations, rewards, terminated, truncated, info = result
-
-    def column(values: Any, field: str) -> np.ndarray:
-        if np.size(values) != size:
-            raise Unusable(f"{field} has shape {np.shape(values)} for {size} environments")
-        return np.array([scalar(value, field) for value in np.ravel(values)])
-
-    rewards = column(rewards, "the reward")
+    rewards = column(rewards, "the reward", size)
     return Outcome(
         spaces.take_batch(observations),
         rewards,
-        column(terminated, "terminated") != 0,
-        column(truncated, "truncated") != 0,
+        column(terminated, "terminated", size) != 0,
+        column(truncated, "truncated", size) != 0,
         np.ones(size, bool),
         _split_infos(info, size),
         rewards,

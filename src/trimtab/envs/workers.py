@@ -1,14 +1,15 @@
-"""Ordinary environments, shared out among worker processes."""
+"""Environments, shared out among worker processes."""
 
 import contextlib
 import dataclasses
+import itertools
 import multiprocessing
 import pickle
 import sys
 import time
 import traceback
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -16,13 +17,10 @@ import cloudpickle
 import numpy as np
 
 from trimtab import signals
-from trimtab.config.common import Config
 from trimtab.envs import atari
-from trimtab.envs.batch import Outcome, Traits
+from trimtab.envs.batch import Envs, Outcome, Traits
 from trimtab.envs.cautions import Watched
-from trimtab.envs.local import LocalEnvs, make_one
 from trimtab.envs.source import Source
-from trimtab.envs.vector import is_vector
 from trimtab.errors import EnvError, UsageError
 from trimtab.orphans import exit_with_parent
 from trimtab.spaces import Unusable
@@ -33,45 +31,49 @@ _CLOSE_SECONDS = 5
 
 
 class WorkerEnvs:
-    def __init__(self, source: Source, config: Config, size: int):
-        self._name, self._timeout = source.name, config.worker_timeout
-        shares = np.array_split(np.arange(size), min(size, config.num_workers))
-        self._shares = [slice(int(share[0]), int(share[-1]) + 1) for share in shares]
+    def __init__(self, source: Source, openers: Sequence[Callable[[], Envs]], timeout: float):
+        """Each worker calls one of `openers` for its share of the environments."""
+        self._name, self._timeout = source.name, timeout
         self._cautions: set[str] = set()
         self._pipes: list[Connection] = []
         self._processes: list[Any] = []
-        try:
-            recipe = cloudpickle.dumps((source, config))
-        except (TypeError, pickle.PicklingError) as error:
-            raise UsageError(
-                f"{source.name} cannot be sent to worker processes: {error}"
-            ) from error
+        recipes = [_pickled(opener, source.name) for opener in openers]
         context = multiprocessing.get_context("spawn")
         try:
-            for share in shares:
+            for recipe in recipes:
                 ours, theirs = context.Pipe()
-                process = context.Process(target=_serve, args=(theirs, recipe, len(share)))
+                process = context.Process(target=_serve, args=(theirs, recipe, source.name))
                 with _script_hidden(source), signals.blocked():
                     process.start()
                 theirs.close()
                 self._pipes.append(ours)
                 self._processes.append(process)
-            timeout = max(self._timeout, _START_SECONDS)
-            traits: list[Traits] = [self._receive(worker, timeout) for worker in range(len(shares))]
+            answers = self._answers(range(len(recipes)), max(timeout, _START_SECONDS))
         except BaseException:
             self.close()
             raise
-        self.traits = dataclasses.replace(
-            traits[0], size=size, objects=frozenset(), cautions=self._cautions
+        ends = [0, *itertools.accumulate(traits.size for traits in answers.values())]
+        self._shares = list(itertools.starmap(slice, itertools.pairwise(ends)))
+        self.traits: Traits = dataclasses.replace(
+            answers[0], size=ends[-1], objects=frozenset(), cautions=self._cautions
         )
 
-    def _ask(self, requests: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def _ask(self, requests: Mapping[int, tuple[Any, ...] | bytes]) -> dict[int, Any]:
         for worker, request in requests.items():
             try:
-                self._pipes[worker].send(request)
+                pickled = request if isinstance(request, bytes) else pickle.dumps(request)
+                self._pipes[worker].send_bytes(pickled)
             except OSError:
                 raise self._died(worker) from None
-        return {worker: self._receive(worker, self._timeout) for worker in requests}
+        return self._answers(requests, self._timeout)
+
+    def _answers(self, workers: Iterable[int], timeout: float) -> dict[int, Any]:
+        """All are read before one's error is raised, since a callback may catch that and go on."""
+        replies = {worker: self._receive(worker, timeout) for worker in workers}
+        for error, _ in replies.values():
+            if error:
+                raise error
+        return {worker: answer for worker, (_, answer) in replies.items()}
 
     def _receive(self, worker: int, timeout: float) -> Any:
         try:
@@ -85,10 +87,8 @@ class WorkerEnvs:
                 f"Worker {worker} of {self._name} gave no answer in {timeout:g} s. "
                 "If the environment is that slow, raise worker_timeout."
             )
-        if error:
-            raise error
         self._cautions.update(cautions)
-        return answer
+        return error, answer
 
     def _died(self, worker: int) -> EnvError:
         process = self._processes[worker]
@@ -133,6 +133,11 @@ class WorkerEnvs:
             np.concatenate(task_rewards),
         )
 
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        request = _pickled(("call", name, args, kwargs), f"An argument for {name}")
+        answers = self._ask(dict.fromkeys(range(len(self._pipes)), request))
+        return [result for share in answers.values() for result in share]
+
     def close(self) -> None:
         for pipe in self._pipes:
             pipe.close()
@@ -141,6 +146,13 @@ class WorkerEnvs:
             process.join(max(0, deadline - time.monotonic()))
             process.kill()
             process.join()
+
+
+def _pickled(content: Any, what: str) -> bytes:
+    try:
+        return cloudpickle.dumps(content)
+    except (TypeError, pickle.PicklingError) as error:
+        raise UsageError(f"{what} cannot be sent to worker processes: {error}") from error
 
 
 @contextlib.contextmanager
@@ -156,43 +168,30 @@ def _script_hidden(source: Source) -> Iterator[None]:
         sys.modules["__main__"] = script
 
 
-def _serve(pipe: Connection, recipe: bytes, size: int) -> None:
+def _serve(pipe: Connection, recipe: bytes, name: str) -> None:
     signals.ignore()
     exit_with_parent(grace=1)  # An environment that does not hang gets to close.
-    envs, name = None, "the environment"
-    try:
-        source, config = pickle.loads(recipe)
-        name, first = source.name, make_one(source, config)
-        if is_vector(first):
-            first.close()
-            raise UsageError(
-                f"{name} is a vector environment, which steps itself: leave num_workers at 0."
-            )
-        envs = Watched(LocalEnvs(source, config, size, first), None)
-        answer: Any = envs.traits
-        while _send(pipe, None, answer, envs.traits.cautions) and (request := _next_request(pipe)):
-            answer = getattr(envs, request[0])(*request[1:])
-    except (Unusable, UsageError, EnvError) as error:
-        _send(pipe, error, None)
-    except (Exception, SystemExit):
-        _send(
-            pipe, EnvError(f"A worker of {name} raised an error:\n\n{traceback.format_exc()}"), None
-        )
-    finally:
-        if envs:
-            envs.close()
+    with contextlib.ExitStack() as stack, contextlib.suppress(EOFError, OSError):
+        envs: Any = None
 
+        def start() -> Traits:
+            nonlocal envs
+            envs = stack.enter_context(contextlib.closing(Watched(pickle.loads(recipe)(), None)))
+            return envs.traits
 
-def _send(pipe: Connection, error: Exception | None, answer: Any, cautions: Any = ()) -> bool:
-    try:
-        pipe.send((error, answer, cautions))
-    except OSError:
-        return False
-    return True
+        def serve(request: bytes) -> Any:
+            method, *arguments = pickle.loads(request)
+            return getattr(envs, method)(*arguments)
 
+        def reply(work: Callable[..., Any], *arguments: Any) -> bytes:
+            try:
+                return pickle.dumps((None, work(*arguments), envs.traits.cautions))
+            except (Unusable, UsageError, EnvError) as error:
+                return pickle.dumps((error, None, ()))
+            except (Exception, SystemExit):
+                cause = f"A worker of {name} raised an error:\n\n{traceback.format_exc()}"
+                return pickle.dumps((EnvError(cause), None, ()))
 
-def _next_request(pipe: Connection) -> tuple[Any, ...] | None:
-    try:
-        return pipe.recv()
-    except (EOFError, OSError):
-        return None
+        pipe.send_bytes(reply(start))
+        while True:  # Until the parent closes the pipe.
+            pipe.send_bytes(reply(serve, pipe.recv_bytes()))

@@ -30,9 +30,9 @@ def is_native(kernels: str) -> bool:
 
 @functools.cache
 def _register() -> None:
-    for name in ("trimtab_forward", "trimtab_backward", "trimtab_adam", "trimtab_average"):
-        handler = jax.ffi.pycapsule(getattr(library.library(), name))
-        jax.ffi.register_ffi_target(name, handler, platform="cpu")
+    for name in ("forward", "backward", "adam", "average", "exchange"):
+        handler = jax.ffi.pycapsule(getattr(library.library(), f"trimtab_{name}"))
+        jax.ffi.register_ffi_target(f"trimtab_{name}", handler, platform="cpu")
 
 
 def call(
@@ -50,7 +50,7 @@ def call(
     results = _CALL.bind(
         *jax.tree.leaves(arguments),
         target=f"trimtab_{handler}",
-        shapes=tuple(leaf.shape for leaf in leaves),
+        shapes=tuple((leaf.shape, np.dtype(leaf.dtype)) for leaf in leaves),
         in_place=tuple((in_place or {}).items()),
         attributes=tuple(attributes.items()),
     )
@@ -82,15 +82,13 @@ def _over_lanes(arrays: Any, axes: Any, shapes: Any, **rest: Any) -> tuple[Any, 
         jnp.broadcast_to(x, (size, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
         for x, axis in zip(arrays, axes, strict=True)
     ]
-    shapes = tuple((size, *shape) for shape in shapes)
+    shapes = tuple(((size, *shape), dtype) for shape, dtype in shapes)
     return _CALL.bind(*arrays, shapes=shapes, **rest), [0] * len(shapes)
 
 
 _CALL = Primitive("trimtab_kernel")
 _CALL.multiple_results = True
 _CALL.def_impl(lambda *arrays, **rest: jax.jit(functools.partial(_CALL.bind, **rest))(*arrays))
-_CALL.def_abstract_eval(
-    lambda *_, shapes, **__: [jax.core.ShapedArray(shape, np.float32) for shape in shapes]
-)
+_CALL.def_abstract_eval(lambda *_, shapes, **__: [jax.core.ShapedArray(*shape) for shape in shapes])
 mlir.register_lowering(_CALL, _lower, platform="cpu")
 batching.primitive_batchers[_CALL] = _over_lanes

@@ -1,12 +1,10 @@
 """Loads the compiled library, and gives it its threads. This needs no JAX."""
 
-import contextlib
 import ctypes
 import functools
 import importlib.resources
 import itertools
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from trimtab.limits import available_cores
@@ -19,6 +17,10 @@ def library() -> Any:
     loaded = ctypes.CDLL(str(FILE))
     loaded.trimtab_instruction_set.restype = ctypes.c_char_p
     loaded.trimtab_choose_instruction_set.restype = ctypes.c_bool
+    pointer = loaded.trimtab_new_mailbox.restype = ctypes.c_void_p
+    loaded.trimtab_delete_mailbox.argtypes = loaded.trimtab_close.argtypes = [pointer]
+    for function in (loaded.trimtab_post, loaded.trimtab_collect):
+        function.argtypes, function.restype = [pointer, pointer, ctypes.c_size_t], ctypes.c_bool
     return loaded
 
 
@@ -45,16 +47,9 @@ def slow_path_notice(kernels: str) -> str | None:
 
 
 def use_cores(spared: int = 0) -> None:
-    """All but `spared` of the process's cores. PJRT_NPROC is how JAX's users limit its threads."""
+    """All but `spared` of the process's cores. The kernels' threads never change a result.
+
+    PJRT_NPROC is how JAX's users limit its threads.
+    """
     cores = min(available_cores(), int(os.environ.get("PJRT_NPROC") or 2**16))
     library().trimtab_set_threads(max(1, cores - spared))
-
-
-@contextlib.contextmanager
-def sparing(cores: int) -> Iterator[None]:
-    """Meanwhile the kernels keep off this many cores. Their threads never change a result."""
-    use_cores(cores)
-    try:
-        yield
-    finally:
-        use_cores()

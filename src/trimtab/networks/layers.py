@@ -1,5 +1,6 @@
 """Layers as data, so that one description serves training and export."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -30,6 +31,12 @@ def _row(vector: Array, like: Array) -> Array:
     return jnp.broadcast_to(vector, like.shape)
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _uniform(key: Array, inputs: int, outputs: int, bound: Array) -> Arrays:
+    drawn = jax.random.uniform(key, (inputs + 1, outputs), jnp.float32, -bound, bound)
+    return {"weight": drawn[:-1], "bias": drawn[-1]}
+
+
 @dataclass(frozen=True)
 class Dense:
     width: int
@@ -38,8 +45,7 @@ class Dense:
 
     def init(self, key: Array, width: int) -> tuple[Arrays, Arrays]:
         bound = width**-0.5 if self.bound is None else self.bound
-        drawn = jax.random.uniform(key, (width + 1, self.width), jnp.float32, -bound, bound)
-        return {"weight": drawn[:-1], "bias": drawn[-1]}, {}
+        return _uniform(key, width, self.width, bound), {}
 
     def apply(
         self, params: Arrays, state: Arrays, x: Array, training: bool

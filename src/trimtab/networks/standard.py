@@ -1,9 +1,10 @@
 """The built-in network: convolutions for each image, then dense layers over everything."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+import jax
 
 from trimtab import backend
 from trimtab.config.common import Config
@@ -43,15 +44,18 @@ class Architecture:
         return run(self.head, run(self.trunk, *features), [inputs.action] * copies)
 
     def init(self, key: Array, inputs: Inputs) -> tuple[Variables, Variables]:
-        params: Variables = {}
-        state: Variables = {}
-        counter = itertools.count()
+        """Only the shapes of `inputs` count."""
+        found: list[tuple[str, Layer, int]] = []
 
         def call(name: str, layer: Layer, x: Array) -> Array:
-            params[name], state[name] = layer.init(backend.subkey(key, next(counter)), x.shape[-1])
-            return layer.apply(params[name], state[name], x, False)[0]
+            found.append((name, layer, x.shape[-1]))
+            return layer.apply(*layer.init(key, x.shape[-1]), x, False)[0]
 
-        self.forward(inputs, [Member(call)])
+        jax.eval_shape(lambda inputs: self.forward(inputs, [Member(call)]), inputs)
+        params: Variables = {}
+        state: Variables = {}
+        for i, (name, layer, width) in enumerate(found):
+            params[name], state[name] = layer.init(backend.subkey(key, i), width)
         return params, state
 
     def apply_each(

@@ -6,17 +6,18 @@ commits a checkpoint in one step, and the previous one is whole until then.
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from trimtab.errors import UsageError
 from trimtab.runs import arrays, ownership
 from trimtab.runs.formats import Format
 
-CHECKPOINT_FORMAT = Format("checkpoint", version=1)
+CHECKPOINT_FORMAT = Format("checkpoint", version=2)
 BLOCK_FORMAT = Format("replay block", version=1)
 BLOCK_BYTES = 2**22
 
@@ -24,6 +25,7 @@ BLOCK_BYTES = 2**22
 class Ring(NamedTuple):
     tree: Any  # Arrays that start with the axes [rows, E].
     cursors: np.ndarray  # [E] Position p is row p % rows. Only positions from the cursor on change.
+    rows: int  # Those to save. Fewer than the arrays have only if no position is beyond them.
 
 
 class Saved(NamedTuple):
@@ -76,8 +78,9 @@ class Checkpoints:
 
     def _save_ring(self, name: str, ring: Ring) -> dict[str, Any]:
         leaves = jax.tree.leaves(ring.tree)
-        rows = len(leaves[0])
-        block_rows = min(rows, math.ceil(BLOCK_BYTES * rows / sum(leaf.nbytes for leaf in leaves)))
+        row_bytes = sum(leaf.nbytes / len(leaf) for leaf in leaves)
+        read = min(len(leaves[0]), math.ceil(BLOCK_BYTES / row_bytes))  # For runs of any length.
+        rows, block_rows = ring.rows, min(ring.rows, read)
         layout: dict[str, Any] = {
             "rows": rows,
             "block_rows": block_rows,
@@ -94,7 +97,8 @@ class Checkpoints:
             start = _start(block, layout)
             if changed[start : start + block_rows].any():
                 file = f"{name}-{block}-{self._generation}.safetensors"
-                named = arrays.by_name(_read_rows(ring.tree, start, block_rows))
+                named = arrays.by_name(_read_rows(ring.tree, start, read))
+                named = {name: array[:block_rows] for name, array in named.items()}
                 arrays.write(self.folder / file, BLOCK_FORMAT, named, {})
                 layout["blocks"][str(block)] = file
         return {**layout, "cursors": ring.cursors.tolist()}
@@ -111,14 +115,25 @@ class Checkpoints:
         self._rings, self._generation = metadata["rings"], metadata["generation"]
         return Saved(named, metadata)
 
-    def rows(self, name: str) -> int:
-        return self._rings[name]["rows"]
+    @contextlib.contextmanager
+    def fitting(self) -> Iterator[None]:
+        """Around the code that puts the loaded arrays into their places."""
+        try:
+            yield
+        except arrays.Misfit as error:
+            raise UsageError(
+                f"{self.state} does not fit run.json's settings or the network: {error}."
+            ) from error
 
-    def load_ring(self, name: str, tree: Any) -> Ring:
-        """Fill an empty ring of at least `rows(name)` rows, block by block and in place."""
+    def extent(self, name: str) -> tuple[np.ndarray, int]:
+        """A ring's cursors and rows."""
+        return np.array(self._rings[name]["cursors"]), self._rings[name]["rows"]
+
+    def load_ring(self, name: str, tree: Any) -> Any:
+        """Fill an empty ring of at least the saved rows, block by block and in place."""
         layout = self._rings[name]
         template = jax.eval_shape(lambda tree: _read_block(tree, 0, layout["block_rows"]), tree)
         for block, file in layout["blocks"].items():
             named, _ = arrays.read(self.folder / Path(file).name, BLOCK_FORMAT)
             tree = _write_rows(tree, arrays.fill(template, named), _start(int(block), layout))
-        return Ring(tree, np.array(layout["cursors"]))
+        return tree

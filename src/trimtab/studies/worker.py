@@ -1,13 +1,15 @@
 """The process that trains one unit. It reads its order on standard input, and writes messages."""
 
+import contextlib
+import functools
 import os
 import pickle
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from trimtab import signals
 from trimtab.errors import TrimtabError, TrimtabWarning
@@ -17,7 +19,6 @@ from trimtab.studies.jobs import Job
 from trimtab.studies.process import Order
 from trimtab.studies.transfer import Changes
 from trimtab.studies.units import Message
-from trimtab.training.supervision import SUPERVISOR, Link, Supervisor
 
 Tell = Callable[[Message], None]
 
@@ -31,24 +32,42 @@ def main() -> None:
     if order.cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, order.cores)  # Before NumPy and JAX count the cores.
 
+    telling, show, first = threading.Lock(), warnings.showwarning, order.unit.jobs[0]
+
     def tell(message: Message) -> None:
-        pickle.dump(message, messages)
-        messages.flush()
+        with telling:
+            pickle.dump(message, messages)
+            messages.flush()
+
+    def warned(message: Any, category: type[Warning], *details: Any, **more: Any) -> None:
+        show(message, category, *details, **more)
+        if issubclass(category, TrimtabWarning):  # Nobody reads the log of a run that finished.
+            tell(Message(first.folder, "warning", str(message)))
 
     # That returns when the leader is gone. An orphan would hold its run's lock.
     exit_after(lambda: os.read(orders.fileno(), 1))
-    if order.unit.seed_group:
-        from trimtab.studies.grouping import serve
+    warnings.showwarning = warned
+    with contextlib.suppress(OSError), _log(RunFolder(order.root / first.folder)) as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    with (
+        contextlib.suppress(KeyboardInterrupt, SystemExit),
+        signals.listening(patient=True) as listener,
+    ):
+        signals.unblock()
+        run = functools.partial(train, order, tell, listener)
+        if order.unit.seed_group:
+            from trimtab.studies.grouping import serve
 
-        serve(order, tell)
-    else:
-        train(order.unit.jobs[0], order, tell, None)
+            serve(order.unit, listener, run)
+        else:
+            run(first, None)
+    signals.ignore()
 
 
-def train(job: Job, order: Order, tell: Tell, link: Link | None) -> None:
+def train(order: Order, tell: Tell, listener: signals.Listener, job: Job, lane: Any) -> None:
     folder = RunFolder(order.root / job.folder)
     changes = Changes(folder.path) if order.send_files else None
-    show = warnings.showwarning
 
     def saved(works: bool) -> None:
         if changes:
@@ -59,65 +78,58 @@ def train(job: Job, order: Order, tell: Tell, link: Link | None) -> None:
     def progressed(step: int, latest_return: float | None) -> None:
         tell(Message(job.folder, "progress", (step, latest_return)))
 
-    def warned(message: Any, category: type[Warning], *details: Any, **more: Any) -> None:
-        show(message, category, *details, **more)
-        if issubclass(category, TrimtabWarning):  # Nobody reads the log of a run that finished.
-            tell(Message(job.folder, "warning", str(message)))
+    with contextlib.ExitStack() as stack:
+        log = sys.stderr
+        try:
+            tell(Message(job.folder, "started"))
+            log = stack.enter_context(_log(folder))
+            listener.check()
+            from trimtab.training.assembly import Supervisor
 
-    SUPERVISOR.set(Supervisor(job.labels, progressed, saved, link))
-    warnings.showwarning = warned
-    tell(Message(job.folder, "started"))
-    listener = signals.Listener()
-    try:
-        _print_to(folder.log)
-        with signals.listening(patient=True) as listener:
-            signals.unblock()
-            _train_or_resume(job, folder, is_copy=order.send_files)
-        end = Message(job.folder, "finished")
-    except BaseException as error:
-        if listener.signalled or isinstance(error, KeyboardInterrupt):
-            end = Message(job.folder, "interrupted")
-        else:
-            traceback.print_exc()
-            kind = "" if isinstance(error, TrimtabError) else f"{type(error).__name__}: "
-            end = Message(job.folder, "failed", f"{kind}{error}")
-    signals.ignore()
+            supervisor = Supervisor(job.labels, progressed, saved, log, lane)
+            _train_or_resume(job, folder, listener, supervisor, is_copy=order.send_files)
+            end = Message(job.folder, "finished")
+        except BaseException as error:
+            if listener.signalled or isinstance(error, KeyboardInterrupt):
+                end = Message(job.folder, "interrupted")
+            else:
+                traceback.print_exc(file=log)
+                kind = "" if isinstance(error, TrimtabError) else f"{type(error).__name__}: "
+                end = Message(job.folder, "failed", f"{kind}{error}")
+        listener.waiting_for = "the run's last messages"
     sys.stdout.flush()
     saved(False)
     tell(end)
 
 
-def _print_to(log: Path) -> None:
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("ab") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
+def _log(folder: RunFolder) -> TextIO:
+    folder.path.mkdir(parents=True, exist_ok=True)
+    return folder.log.open("a", buffering=1, encoding="utf-8", errors="backslashreplace")
 
 
-def _train_or_resume(job: Job, folder: RunFolder, is_copy: bool) -> None:
+def _train_or_resume(
+    job: Job, folder: RunFolder, listener: signals.Listener, supervisor: Any, is_copy: bool
+) -> None:
     """A copy may hold files without a run.json, if its first transfer was cut short."""
     from trimtab.envs.source import import_user_module
-    from trimtab.training import api
+    from trimtab.training import launch
+    from trimtab.training.assembly import Options
 
     for module in job.modules:
         import_user_module(module)
-    options, whole = dict(job.options), folder.readable()
+    given, whole = dict(job.options), folder.readable()
+    init_from = given.pop("init_from", None)
+    options = Options(listener, job.env, supervisor=supervisor, **given)
     record = whole.read_record() if whole.record.exists() and not job.overwrite else None
     finished = record is not None and record["status"] == "finished"
     if record is None or not (record["checkpoint_step"] is not None or finished):
-        api.train(
-            job.config,  # type: ignore[arg-type]
-            job.env,
-            job.steps,
-            seed=job.seed,
-            out=folder.path,
-            overwrite=is_copy or job.overwrite or record is not None,
-            **options,
+        overwrite = is_copy or job.overwrite or record is not None
+        launch.start(
+            job.config, {}, job.steps, job.seed, folder.path, overwrite, init_from, options
         )
     else:
-        options.pop("init_from", None)
         steps = max(job.steps, min(record["checkpoint_step"] or 0, record["steps"]))
-        api.resume(folder.path, steps, env=job.env, kernels=job.config.kernels, **options)
+        launch.resume(folder.path, steps, {"kernels": job.config.kernels}, options)
 
 
 if __name__ == "__main__":

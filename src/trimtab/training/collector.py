@@ -11,7 +11,6 @@ from trimtab.envs.episodes import Episode, Tally
 from trimtab.envs.restoring import LONGEST_REPLAY, replay_episodes
 from trimtab.runs import arrays
 from trimtab.seeding import Stream, derive_seed
-from trimtab.training.divergence import diverged
 from trimtab.types import Transitions
 
 
@@ -47,16 +46,17 @@ class Collector:
 
     def advance(self, actions: np.ndarray) -> Transitions:
         """Take one step everywhere. The arrays of the result start with the axis [E]."""
-        if np.isnan(actions).any():
-            raise diverged(self.step, "the policy's action")
-        with blaming(self.envs.traits.name, f"at step {self.step + 1:,}"):
+        with blaming(self.envs.traits.name, "at step {}", self.step + 1):
             outcome = self.envs.step(actions, self._everyone)
-        self.step += int(np.count_nonzero(outcome.valid))
+        stepped = outcome.valid.tolist().count(True)
+        self.step += stepped
         self._tally.add(outcome)
         self._actions.append(actions)
         if self.observer:
             self.observer()
-        ended = (outcome.terminated | outcome.truncated) & outcome.valid
+        ended = first = outcome.terminated | outcome.truncated
+        if stepped < self.size:
+            ended, first = ended & outcome.valid, ended | ~outcome.valid
         rewards = outcome.rewards.astype(np.float32)
         new = Transitions(
             self.observations,
@@ -67,8 +67,8 @@ class Collector:
             ended,
             outcome.valid,
         )
-        self.observations, self.first = outcome.observations, ended | ~outcome.valid
-        if ended.any():
+        self.observations, self.first = outcome.observations, first
+        if True in ended.tolist():
             self.finished += self._start_next(ended)
         return new
 

@@ -1,134 +1,148 @@
-"""Trains several seeds as one `vmap`, for the processes that run their loops.
+"""Trains several seeds as one `vmap`. Each seed's loop has a thread, and its learner a `Lane`.
 
-Each seed has a lane. Every call computes all lanes, also those of seeds that have ended or must
-wait, so a seed's numbers depend on the group's size and on nothing that the others do.
+Every call computes all lanes, also those of seeds that have ended or must wait, so a seed's numbers
+depend on the group's size and on nothing that the others do.
 """
 
-from collections.abc import Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from trimtab import backend, replay
+from trimtab import backend
+from trimtab.agents.compiled import CompiledAgent
 from trimtab.errors import UsageError
-from trimtab.spaces import Spaces
-from trimtab.training.packing import Packed
-from trimtab.training.programs import ReplayProgram, RolloutProgram
+from trimtab.packing import pack
+from trimtab.replay import ring
+from trimtab.training.device import unpacked
+from trimtab.types import Array
+
+_ACT = -1  # In place of a number of updates.
 
 
 def _with_lane(stacked: Any, one: Any, lane: int) -> Any:
     return jax.tree.map(lambda lanes, x: lanes.at[lane].set(x), stacked, one)
 
 
-_set_lane = jax.jit(_with_lane, donate_argnums=0)
+def _where(lanes: Array, chosen: Any, others: Any) -> Any:
+    return jax.tree.map(lambda x, y: jax.vmap(jnp.where)(lanes, x, y), chosen, others)
+
+
+_set_lane, _merge = jax.jit(_with_lane, donate_argnums=0), jax.jit(_where)
 _get_lane = jax.jit(lambda stacked, lane: jax.tree.map(lambda x: x[lane], stacked))
 
 
 class Group:
-    def __init__(self, size: int):
-        self._size = size
-        self._joined: tuple[Any, Spaces] | None = None
-        self._states: Any = None  # These two have the lanes as their first axis.
-        self._buffers: Any = None
-        self._parked: dict[int, Packed] = {}  # States that are on the host, and not in their lanes.
-        self._seated: set[int] = set()
-        self._asked: dict[int, tuple[tuple[int, ...], tuple[Any, ...]]] = {}
+    def __init__(self, seeds: tuple[int, ...], training: Collection[int]):
+        """`seeds` gives the lanes. Calls wait for each seed in `training` until that leaves."""
+        self.seeds, self._present = seeds, {seeds.index(seed) for seed in training}
+        self.lock = threading.Condition()
+        self.training: Any = None  # These three have the lanes as their first axis.
+        self.actors: Any = None
+        self.buffers: Any = None
+        self.compiled: Any = None
+        self._asked: dict[int, tuple[tuple[int, int], bytes]] = {}
+        self._answers: dict[int, Any] = {}
 
-    def join(
-        self, lane: int, kind: type[ReplayProgram | RolloutProgram], config: Any, spaces: Spaces
-    ) -> None:
-        if self._joined is None:
-            self._joined, self._replays = (config, spaces), kind is ReplayProgram
-            program = kind(config, spaces)
+    def stacked(self, lanes: Any, one: Any, lane: int) -> Any:
+        if lanes is None:
+            lanes = jax.tree.map(lambda x: jnp.zeros((len(self.seeds), *x.shape), x.dtype), one)
+        return _set_lane(lanes, one, lane)
 
-            def replay_call(states: Any, buffers: Any, counts: Any, *inputs: Any) -> Any:
-                axes = (0, 0, None, *[0] * len(inputs))
-                return jax.vmap(program, axes)(states, buffers, counts, *inputs)
-
-            if self._replays:
-                self._call = backend.compile_update(replay_call, program.serial, donate=(0, 1))
-            else:
-                self._call = backend.compile_update(jax.vmap(program), program.serial, donate=())
-        elif (config, spaces.to_dict()) != (self._joined[0], self._joined[1].to_dict()):
-            raise UsageError("These seeds differ in their settings or spaces. Set vmap to 1.")
-
-    def put_state(self, lane: int, state: Packed) -> None:
-        self._parked[lane] = state
-        self._seated.discard(lane)
-
-    def get_state(self, lane: int) -> Packed:
-        if lane in self._parked:
-            return self._parked[lane]
-        return backend.to_numpy(_get_lane(self._states, lane))
-
-    def put_buffer(self, lane: int, buffer: replay.Replay) -> None:
-        """The lanes have the largest of the seeds' sizes. A buffer's size changes no sample."""
-        if self._buffers is None:
-            needed = self._size * sum(x.nbytes for x in jax.tree.leaves(buffer))
-            # Each seed's own process has a copy on the host.
-            what, settings = f"Replay for {self._size} seeds", "vmap or buffer_size"
-            on_cpu = backend.device_name() == "cpu"
-            backend.check_memory(what, needed * (1 + on_cpu), settings)
-            backend.check_memory(what, needed, settings, host=True)
-            self._buffers = self._empty_lanes(buffer)
-        ours = _ring_sizes(jax.eval_shape(_get_lane, self._buffers, 0))
-        sizes = tuple(map(max, ours, _ring_sizes(buffer)))
-        if sizes != ours:
-            self._buffers = jax.vmap(lambda one: _grown(one, sizes))(self._buffers)
-        self._buffers = _set_lane(self._buffers, _grown(buffer, sizes), lane)
-
-    def _empty_lanes(self, one: Any) -> Any:
-        return jax.tree.map(lambda x: jax.numpy.zeros((self._size, *x.shape), x.dtype), one)
-
-    def ask(self, lane: int, counts: tuple[int, ...], inputs: tuple[Any, ...]) -> None:
-        self._asked[lane] = counts, inputs
+    def ask(self, lane: int, counts: tuple[int, int], message: bytes) -> Any:
+        with self.lock:
+            self._asked[lane] = counts, message
+            self._answer()
+            self.lock.wait_for(lambda: lane in self._answers)
+            if isinstance(answer := self._answers.pop(lane), Exception):
+                raise answer
+            return answer
 
     def leave(self, lane: int) -> None:
-        self._asked.pop(lane, None)
-        self._seated.discard(lane)
+        with self.lock:
+            self._present.discard(lane)
+            self._answer()
 
-    def answer(self, present: Sequence[int]) -> dict[int, Any]:
-        """Once all seeds that are present have asked, the outputs for those furthest behind.
+    def _answer(self) -> None:
+        """Once all seeds have asked, serve those furthest behind.
 
         Seeds are apart after a kill that fell between their checkpoints.
         """
-        if not present or any(lane not in self._asked for lane in present):
-            return {}
+        if not self._present or not self._present <= self._asked.keys():
+            return
         counts = min(counts for counts, _ in self._asked.values())
-        due = {lane: self._asked.pop(lane)[1] for lane in present if self._asked[lane][0] == counts}
-        idle = jax.tree.map(np.zeros_like, next(iter(due.values())))  # No valid step to store.
-        lanes = (due.get(lane, idle) for lane in range(self._size))
-        inputs = jax.tree.map(lambda *each: np.array(each), *lanes)
-        if self._replays:
-            self._seat_only(set(due))
-            self._states, self._buffers, outputs = self._call(
-                self._states, self._buffers, np.array(counts, np.int32), *inputs
-            )
-        else:
-            outputs = self._call(*inputs)
-        leaves, structure = jax.tree.flatten(jax.device_get(outputs))
-        return {lane: jax.tree.unflatten(structure, [x[lane] for x in leaves]) for lane in due}
+        due = {i: self._asked.pop(i)[1] for i in self._present if self._asked[i][0] == counts}
+        try:
+            self._answers |= self._call(counts, due)
+        except Exception as error:
+            self._answers |= dict.fromkeys(due, error)
+        self.lock.notify_all()
 
-    def _seat_only(self, lanes: set[int]) -> None:
-        for lane in self._seated - lanes:
-            self.put_state(lane, self.get_state(lane))
-        for lane in lanes - self._seated:
-            state = self._parked.pop(lane)
-            if self._states is None:
-                self._states = self._empty_lanes(state)
-            self._states = _set_lane(self._states, state, lane)
-        self._seated = lanes
-
-
-def _ring_sizes(buffer: replay.Replay) -> tuple[int, int]:
-    return buffer.steps.rewards.shape[0], next(iter(buffer.finals.values())).shape[0]
+    def _call(self, counts: tuple[int, int], due: dict[int, bytes]) -> dict[int, Any]:
+        idle = bytes(len(next(iter(due.values()))))  # It has no valid step to store.
+        messages = b"".join([due.get(lane, idle) for lane in range(len(self.seeds))])
+        inputs = np.frombuffer(messages, np.uint8).reshape(len(self.seeds), -1)
+        if counts[1] == _ACT:
+            replies = np.asarray(self.compiled.act_in_group(self.actors, inputs))
+            return {lane: replies[lane].tobytes() for lane in due}
+        waiting = np.array([lane in self._asked for lane in range(len(self.seeds))])
+        before = (jax.tree.map(jnp.copy, self.training), self.actors) if self._asked else None
+        self.training, self.buffers, self.actors = self.compiled.learn(counts[1], in_group=True)(
+            self.training, self.buffers, np.array(counts, np.int32), inputs
+        )
+        if before is not None:
+            self.training, self.actors = _merge(waiting, before, (self.training, self.actors))
+        return dict.fromkeys(due)
 
 
-def _grown(buffer: replay.Replay, sizes: Sequence[int]) -> replay.Replay:
-    rows, slots = _ring_sizes(buffer)
-    if sizes[1] % slots:
-        raise UsageError("These seeds' replay buffers cannot be joined. Set vmap to 1.")
-    if sizes[0] > rows:
-        buffer = replay.grow_steps(buffer, sizes[0] - rows)
-    return replay.grow_finals(buffer, sizes[1] // slots) if sizes[1] > slots else buffer
+class Lane:
+    """One seed's share of a group, as a `Device`."""
+
+    def __init__(self, group: Group, seed: int):
+        self.group, self._index = group, group.seeds.index(seed)
+
+    def put(self, compiled: CompiledAgent, training: Any) -> None:
+        group, actor = self.group, compiled.model.policy_weights(training.weights)
+        with group.lock:
+            group.compiled = group.compiled or compiled
+            ours, theirs = compiled.model, group.compiled.model
+            if (ours.config, ours.spaces) != (theirs.config, theirs.spaces):
+                raise UsageError("These seeds differ in their settings or spaces. Set vmap to 1.")
+            group.training = group.stacked(group.training, pack(training, np), self._index)
+            group.actors = group.stacked(group.actors, actor, self._index)
+
+    def get(self) -> Any:
+        with self.group.lock:
+            return unpacked(self.group.compiled, _get_lane(self.group.training, self._index))
+
+    @contextlib.contextmanager
+    def buffer(self) -> Iterator[Any]:
+        """A copy. The lock keeps the seeds from all making theirs at once."""
+        with self.group.lock:
+            yield self.group.buffers and _get_lane(self.group.buffers, self._index)
+
+    def change_buffer(self, change: Callable[[Any], Any]) -> None:
+        """The lanes have the largest of the seeds' sizes. A buffer's size changes no sample."""
+        group = self.group
+        with self.buffer() as old:
+            new = change(old)
+            needed = len(group.seeds) * sum(x.nbytes for x in jax.tree.leaves(new))
+            what = f"The buffers of {len(group.seeds)} seeds"
+            backend.check_memory(what, needed, "vmap or buffer_size")
+            if isinstance(old, ring.Replay) and ring.lengths(old) != ring.lengths(new):
+                new = ring.grown(new, *ring.lengths(old))
+                group.buffers = jax.vmap(lambda x: ring.grown(x, *ring.lengths(new)))(group.buffers)
+            group.buffers = group.stacked(group.buffers, new, self._index)
+
+    def act(self, updates: int, message: bytes) -> bytes:
+        return self.group.ask(self._index, (updates, _ACT), message)
+
+    def learn(self, updates: int, due: int, message: bytes) -> None:
+        self.group.ask(self._index, (updates, due), message)
+
+    def close(self) -> None:
+        self.group.leave(self._index)

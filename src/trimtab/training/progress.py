@@ -1,11 +1,14 @@
 """Progress on standard error: a live bar in a terminal, occasional plain lines elsewhere."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import Any
 
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from trimtab import backend
 from trimtab.console import progress_console
 from trimtab.text import as_return
 from trimtab.training.speedometer import Speedometer, time_left
@@ -15,45 +18,60 @@ _SPEED_SECONDS = 30
 
 
 class Progress:
-    def __init__(
-        self, steps: int, shown: bool, listener: Callable[[int, float | None], None] | None = None
-    ):
-        self._steps, self._listener = steps, listener
-        self._console = progress_console(shown)
+    def __init__(self, steps: int, shown: bool, supervisor: Any = None):
+        self._steps, self._supervisor = steps, supervisor
+        self._console = progress_console(shown, supervisor and supervisor.log)
         self._next_line = time.monotonic() + _LINE_SECONDS
         self._bar: Bar | None = None
+        self._text, self._compiling = "starting", False
         self.latest_return: float | None = None
+
+    @contextlib.contextmanager
+    def showing(self) -> Iterator[None]:
+        if self._console.quiet or not self._console.is_terminal:
+            yield
+            return
+        columns = (BarColumn(bar_width=12), TextColumn("{task.description}"))
+        self._bar = Bar(*columns, console=self._console, auto_refresh=False, redirect_stdout=False)
+        self._bar.live.transient = True  # Until `start`: a run that is refused leaves no bar.
+        self._task = self._bar.add_task(self._text, total=self._steps)
+        with self._bar, backend.watching_compilation(self._show_compiling):
+            yield
+
+    def _show_compiling(self, compiling: bool) -> None:
+        self._compiling = compiling
+        self._draw()
+
+    def _draw(self, step: int | None = None) -> None:
+        if self._bar:
+            text = f"{self._text.partition('  ')[0]}  compiling" if self._compiling else self._text
+            self._bar.update(self._task, completed=step, description=text, refresh=True)
 
     def note(self, message: str) -> None:
         self._console.print(message, soft_wrap=True)
 
     def start(self, step: int) -> None:
-        self._speedometer = Speedometer(_SPEED_SECONDS, step)
-        if self._console.is_terminal and not self._console.quiet:
-            columns = (BarColumn(bar_width=12), TextColumn("{task.description}"))
-            self._bar = Bar(
-                *columns, console=self._console, auto_refresh=False, redirect_stdout=False
-            )
-            self._task = self._bar.add_task("compiling", total=self._steps, completed=step)
-            self._bar.start()
+        self._speedometer, self._text = Speedometer(_SPEED_SECONDS, step), self._count(step)
+        if self._bar:
+            self._bar.live.transient = False
+        self._draw(step)
+
+    def _count(self, step: int) -> str:
+        return f"{step:,}/{self._steps:,}"
 
     def update(self, step: int, *, last: bool = False) -> None:
         if not (self._speedometer.is_due() or last):
             return
-        if self._listener:
-            self._listener(step, self.latest_return)
+        if self._supervisor:
+            self._supervisor.progressed(step, self.latest_return)
         now, speed = time.monotonic(), self._speedometer.read(step)
-        parts = [f"{step:,}/{self._steps:,}", f"{speed:,.0f} steps/s"]
+        fields = [self._count(step), f"{speed:,.0f} steps/s"]
         if self.latest_return is not None:
-            parts.append(f"return {as_return(self.latest_return)}")
+            fields.append(f"return {as_return(self.latest_return)}")
         if speed > 0 and self._speedometer.steady and not last:
-            parts.append(time_left(self._steps - step, speed))
-        if self._bar:
-            self._bar.update(self._task, completed=step, description="  ".join(parts), refresh=True)
-        elif last or now >= self._next_line:
+            fields.append(time_left(self._steps - step, speed))
+        self._text = "  ".join(fields)
+        self._draw(step)
+        if not self._bar and (last or now >= self._next_line):
             self._next_line = now + _LINE_SECONDS
-            self.note("  ".join(parts))
-
-    def close(self) -> None:
-        if self._bar:
-            self._bar.stop()
+            self.note(self._text)

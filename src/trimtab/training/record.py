@@ -6,62 +6,99 @@ import platform
 from typing import Any
 
 import trimtab
-from trimtab.agents.policy import Acting
-from trimtab.config.fields import Default
+from trimtab import backend
+from trimtab.agents.policy import PolicySpec
+from trimtab.config.common import Config
+from trimtab.config.presets import recorded_config
+from trimtab.errors import UsageError
 from trimtab.kernels import library
 from trimtab.limits import available_cores
-from trimtab.training.assembly import Plan
+from trimtab.networks.interface import NetworkFactory
+from trimtab.runs.checkpoint import Checkpoints, Saved
+from trimtab.runs.folder import RunFolder
+from trimtab.training.migration import upgraded
+from trimtab.training.results import Run
 
 _LIBRARIES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "mujoco")
 
 
-def new_record(plan: Plan, acting: Acting, init_from: str | None) -> dict[str, Any]:
-    config = acting.config
+def new_record(spec: PolicySpec, seed: int, init_from: Any, **known: Any) -> dict[str, Any]:
+    config = spec.config
+    if isinstance(init_from, Run):
+        init_from = init_from.path or init_from.policy
     return {
         "agent": config.name,
         "family": config.family,
-        **_environments(plan),
-        "seed": plan.seed,
-        "steps": plan.steps,
+        "env": None,
+        "eval_env": None,
+        "seed": seed,
+        "steps": 0,
         "status": "running",
         "step": 0,
         "checkpoint_step": None,
         "error": None,
         "settings": config.to_dict(),
-        "defaults": [name for name, n in plan.config.to_dict().items() if isinstance(n, Default)],
-        "observations": acting.spaces.describe(),
-        "custom_network": plan.network is not None,
-        "init_from": init_from,
-        **_machine(plan),
-        "study": plan.supervisor.labels if plan.supervisor else None,
+        "defaults": [],
+        "observations": spec.spaces.describe(),
+        "custom_network": spec.network is not None,
+        "init_from": None if init_from is None else str(init_from),
+        **machine(spec),
+        "study": None,
         "resumes": [],
-    }
+        "changes": [],
+    } | known
 
 
-def add_resume(record: dict[str, Any], plan: Plan, step: int, exact: bool) -> None:
+def add_resume(record: dict[str, Any], config: Config, now: dict[str, Any], **entry: Any) -> None:
     """The record describes the run as it goes on. What that changes is kept under `before`."""
-    now = {"steps": plan.steps, **_environments(plan)}
     before = {key: record[key] for key, value in now.items() if repr(record[key]) != repr(value)}
-    old, new = record["settings"], json.loads(json.dumps(plan.config.to_dict()))
+    old, new = record["settings"], json.loads(json.dumps(config.to_dict()))
     if changed := {name: value for name, value in old.items() if new[name] != value}:
         before["settings"] = changed
     record |= now | {"settings": new}
-    record["resumes"].append({"step": step, "exact": exact, "before": before, **_machine(plan)})
+    record["resumes"].append({**entry, "before": before})
 
 
-def _machine(plan: Plan) -> dict[str, Any]:
+def machine(spec: PolicySpec) -> dict[str, Any]:
     versions = {"trimtab": trimtab.__version__, "python": platform.python_version()}
     versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    native = spec.compiled.model.networks.native
     return {
-        "device": plan.device,
-        "kernels": "native" if plan.native else "xla",
-        "instruction_set": library.instruction_sets()[0] if plan.native else None,
+        "device": backend.device_name(),
+        "kernels": "native" if native else "xla",
+        "instruction_set": library.instruction_sets()[0] if native else None,
         "cores": available_cores(),
-        "seed_group": list(plan.link.seeds) if plan.link else None,
+        "seed_group": None,
         "versions": versions,
     }
 
 
-def _environments(plan: Plan) -> dict[str, Any]:
-    own = plan.eval_source is not plan.source
-    return {"env": plan.source.record(), "eval_env": plan.eval_source.record() if own else None}
+def read_run(
+    folder: RunFolder, network: NetworkFactory | None
+) -> tuple[dict[str, Any], Config, Checkpoints, Saved | None]:
+    """The record and the settings as of the last checkpoint, and that checkpoint if any."""
+    record, checkpoints = folder.read_record(), Checkpoints(folder.checkpoint)
+    if record.get("custom_network") and network is None:
+        raise UsageError(
+            f"{folder.path} was trained with a custom network. In Python, pass it again: "
+            "network=..."
+        )
+    if not record.get("custom_network") and network is not None:
+        raise UsageError(f"{folder.path} was trained with the built-in networks.")
+    config, saved = recorded_config(record), None
+    if not (config.checkpoint_every or record.get("own_loop")):
+        raise UsageError(
+            f"{folder.path} was trained with checkpoint_every=0. Start a new run from it with "
+            "init_from."
+        )
+    if checkpoints.state.exists():
+        saved = upgraded(checkpoints.load(), config)
+    elif record.get("checkpoint_step") is not None or record.get("init_from"):
+        raise UsageError(
+            f"{checkpoints.state} is missing. To go on from the policy, start a new run with "
+            "init_from."
+        )
+    changes = record.setdefault("changes", [])
+    while len(changes) > (saved.metadata["changes"] if saved else 0):  # A crash undid these.
+        record["settings"] |= changes.pop().get("before", {})
+    return record, recorded_config(record), checkpoints, saved

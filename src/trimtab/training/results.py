@@ -12,7 +12,7 @@ from trimtab.types import Evaluation
 
 @dataclass(frozen=True)
 class Run:
-    """A run that has finished, or that its callback stopped. It stands for its folder as a path."""
+    """A run that has finished, or that a callback stopped. It stands for its folder as a path."""
 
     policy: Policy
     step: int
@@ -47,8 +47,27 @@ class Event:
     metrics: Mapping[str, float]
     """What was logged at this step, by its TensorBoard name."""
     policy: Policy
-    _stop: Callable[[], None] = field(repr=False)
+    _controls: Any = field(repr=False)
 
     def stop(self) -> None:
         """End training here. The run is evaluated and saved, and can be resumed."""
-        self._stop()
+        self._controls.stopping = True
+
+    def set(self, **settings: Any) -> None:
+        """Change learning rates, or other settings that are numbers. A resume keeps them."""
+        self._controls.set(self, settings)
+
+    def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of each training environment, and return the results.
+
+        A resume does not repeat the call. It sends its callbacks one event before the first episode
+        begins, so that they can.
+        """
+        return self._controls.call_envs(self, name, args, kwargs)
+
+    def log(self, name: str, value: float) -> None:
+        """Add a number to TensorBoard at this step, and to `metrics`."""
+        self._controls.log(self, name, value)
+
+
+Callback = Callable[[Event], object]

@@ -3,24 +3,30 @@
 A simulator's state is kept as its episode's seed and actions, which restores any replayable one.
 """
 
-import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from trimtab.agents.interface import with_numbers
 from trimtab.agents.off_policy import diagnostics
-from trimtab.agents.off_policy.model import Model, Weights
+from trimtab.agents.policy import Policy, PolicySpec
+from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.envs.batch import Envs, blaming, row
+from trimtab.envs.local import LocalEnvs, make_one
 from trimtab.envs.restoring import replay_episodes
-from trimtab.errors import EnvError
+from trimtab.envs.source import Source
+from trimtab.envs.vector import is_vector
+from trimtab.errors import EnvError, UsageError
 from trimtab.runs import arrays
 from trimtab.seeding import Stream, derive_seed
 from trimtab.training.collector import Collector
 from trimtab.types import Observations
 
 SMALLEST_DISCOUNT = 0.01
+_MOST_ENVS = 10
 
 
 class Pair(NamedTuple):
@@ -29,17 +35,36 @@ class Pair(NamedTuple):
     observation: Observations
 
 
+def playout_envs(source: Source, config: OffPolicyConfig, replayable: bool) -> Envs:
+    if replayable and source.instance is None:
+        if not is_vector(first := make_one(source, config)):
+            size = min(_MOST_ENVS, config.value_bias_samples)
+            return LocalEnvs(source, config, size, first, past_time_limit=True)
+        first.close()
+    raise UsageError(
+        "value_bias needs copies of a single simulator whose state can be restored. If "
+        f"{source.name} repeats itself given a seed and actions, pass it by name or as a function, "
+        "with replayable=True."
+    )
+
+
 class ValueBias:
-    def __init__(self, model: Model, collector: Collector, envs: Envs, seed: int):
-        self._config, self._collector, self._envs, self._seed = model.config, collector, envs, seed
-        self._first_critic = jax.jit(functools.partial(diagnostics.first_critic, model))
-        self._policy = jax.jit(functools.partial(diagnostics.valued_policy, model))
+    def __init__(self, spec: PolicySpec, collector: Collector, envs: Envs, seed: int):
+        def compiled(function: Callable[..., Any]) -> Any:
+            model = spec.compiled.model
+            return jax.jit(lambda numbers, *rest: function(with_numbers(model, numbers), *rest))
+
+        assert isinstance(spec.config, OffPolicyConfig)
+        self._samples = spec.config.value_bias_samples
+        self._collector, self._envs, self._seed = collector, envs, seed
+        self._first_critic = compiled(diagnostics.first_critic)
+        self._policy = compiled(diagnostics.valued_policy)
         self._pairs: list[Pair] = []
         collector.observer = self._offer
 
     def _offer(self) -> None:
         """Reservoir sampling: every step so far is equally likely to be held."""
-        collector, size = self._collector, self._config.value_bias_samples
+        collector, size = self._collector, self._samples
         numbers = np.arange(collector.step - collector.size, collector.step)
         drawn = np.random.default_rng([self._seed, Stream.DIAGNOSTICS, collector.step]).integers(
             numbers + 1
@@ -52,10 +77,10 @@ class ValueBias:
                 )
                 self._pairs[places[i] : places[i] + 1] = [pair]
 
-    def measure(self, weights: Weights) -> dict[str, float]:
-        size, weights = self._envs.traits.size, jax.device_put(weights)
+    def measure(self, policy: Policy) -> dict[str, float]:
+        size = self._envs.traits.size
         with blaming(self._envs.traits.name, "while value bias was measured"):
-            groups = [self._compare(weights, start) for start in range(0, len(self._pairs), size)]
+            groups = [self._compare(policy, start) for start in range(0, len(self._pairs), size)]
         estimates, returns = np.concatenate(groups, axis=1)[:, : len(self._pairs)]
         bias = estimates - returns
         measured = {
@@ -65,11 +90,12 @@ class ValueBias:
         }
         if len(bias) > 1:
             measured["value_bias_se"] = bias.std(ddof=1) / math.sqrt(len(bias))
-        return measured
+        return {name: float(value) for name, value in measured.items()}
 
-    def _compare(self, weights: Weights, start: int) -> np.ndarray:
+    def _compare(self, policy: Policy, start: int) -> np.ndarray:
         """Estimates and discounted returns [2, E] for the pairs from `start` on."""
         envs, size = self._envs, self._envs.traits.size
+        learned = policy._spec.numbers, policy._weights
         pairs = [self._pairs[(start + i) % len(self._pairs)] for i in range(size)]
         observations, _, _ = replay_episodes(
             envs, [int(p.seed) for p in pairs], [p.actions[:-1] for p in pairs]
@@ -81,17 +107,17 @@ class ValueBias:
                     "actions led to another observation."
                 )
         actions = np.array([pair.actions[-1] for pair in pairs])
-        estimates = np.array(self._first_critic(weights, observations, actions))
+        estimates = np.array(self._first_critic(*learned, observations, actions))
         returns, bonus, active = np.zeros(size), np.zeros(size), np.ones(size, bool)
         t, discount = 0, 1.0
         while discount >= SMALLEST_DISCOUNT and active.any():
             outcome = envs.step(actions, active)
             returns += discount * active * (outcome.rewards + bonus)
             active = active & ~outcome.terminated
-            t, discount = t + 1, discount * self._config.gamma
+            t, discount = t + 1, discount * policy._spec.config.gamma
             seed = derive_seed(self._seed, Stream.DIAGNOSTICS, self._collector.step, start, t)
             actions, bonus = jax.device_get(
-                self._policy(weights, outcome.observations, np.uint32(seed))
+                self._policy(*learned, outcome.observations, np.uint32(seed))
             )
         return np.array([estimates, returns])
 

@@ -13,12 +13,13 @@ from scipy import special, stats
 
 import trimtab
 from tests.helpers import assert_close, box, spaces_of
-from trimtab.agents.on_policy import first_order, kfac, learner, objective
+from trimtab.agents.on_policy import first_order, kfac, objective
 from trimtab.agents.on_policy.model import Model
 from trimtab.agents.on_policy.objective import Rollout
-from trimtab.agents.parts import Net
+from trimtab.agents.on_policy.update import init, update
 from trimtab.networks.interface import Inputs
 from trimtab.networks.layers import Dense
+from trimtab.networks.roles import Net
 from trimtab.networks.standard import Architecture
 
 T, E = 6, 4
@@ -71,8 +72,8 @@ def setup(agent, actions, **changes):
     rewards, bootstraps = np.float32(rng.normal(0, 2, (2, T, E)))
     observations = {"observation": np.float32(rng.normal(size=(T, E, 3)))}
     rollout = Rollout(observations, np.float32(draws), rewards, ended, bootstraps, valid)
-    state = jax.jit(functools.partial(learner.init, model))(0)
-    return model, state, rollout, jax.jit(functools.partial(learner.update, model))
+    state = jax.jit(functools.partial(init, model))(0)
+    return model, state, rollout, jax.jit(functools.partial(update, model))
 
 
 def forward(params, x, activation=np.tanh):
@@ -96,7 +97,7 @@ def flatten(tree):
 
 
 def test_paacs_step_is_tensorflows_rmsprop_on_the_papers_loss():
-    _, state, rollout, update = setup("paac-nips", spaces.Discrete(3), max_gradient_norm=0.1)
+    _, state, rollout, learn = setup("paac-nips", spaces.Discrete(3), max_gradient_norm=0.1)
     x, valid = rollout.observations["observation"], rollout.valid
     flat, restore = flatten(state.weights.actor.net.params)
     relu = functools.partial(np.maximum, 0)
@@ -116,7 +117,7 @@ def test_paacs_step_is_tensorflows_rmsprop_on_the_papers_loss():
     assert np.linalg.norm(gradient) > 0.1
     gradient *= 0.1 / np.linalg.norm(gradient)
     step = -0.5 * 0.0224 * gradient / np.sqrt(0.99 + 0.01 * gradient**2 + 0.1)
-    moved, _ = flatten(update(state, rollout, 0.5).weights.actor.net.params)
+    moved, _ = flatten(learn(state, rollout, 0.5).weights.actor.net.params)
     np.testing.assert_allclose(moved - flat, step, atol=1e-7)
 
 
@@ -129,8 +130,8 @@ def test_ppos_surrogate_stops_rewarding_a_change_past_the_clip():
 
 def test_one_epoch_of_ppo_on_the_whole_rollout_is_paacs_step():
     def weights(**changes):
-        _, state, rollout, update = setup("ppo", box(2), optimizer="rmsprop", **changes)
-        return update(state, rollout, 100).weights
+        _, state, rollout, learn = setup("ppo", box(2), optimizer="rmsprop", **changes)
+        return learn(state, rollout, 100).weights
 
     assert_close(weights(epochs=1, batch_size=T * E), weights(policy_step="gradient"))
 
@@ -153,11 +154,11 @@ def gaussian_kl(old, new, x):
 
 @pytest.mark.parametrize("agent", ["trpo", "acktr"])
 def test_a_natural_step_uses_its_kl_bound_and_keeps_it(agent):
-    _, state, rollout, update = setup(agent, box(2), max_kl=1.0)
+    _, state, rollout, learn = setup(agent, box(2), max_kl=1.0)
     x = rollout.observations["observation"][rollout.valid]
     # Far enough for the second-order length to be wrong, so that the line search must act.
     for bound in (1e-4, 1e-2, 0.3, 3.0):
-        new = update(state, rollout, bound)
+        new = learn(state, rollout, bound)
         kl = gaussian_kl(state.weights.actor.trained, new.weights.actor.trained, x)
         assert (0.6 if bound < 0.1 else 0.05) * bound < kl <= 1.001 * bound
         assert new.metrics["kl"] == pytest.approx(kl, rel=0.01)
@@ -165,7 +166,7 @@ def test_a_natural_step_uses_its_kl_bound_and_keeps_it(agent):
 
 def test_trpos_direction_is_the_damped_natural_gradient():
     changes = dict(cg_iterations=100, normalize_advantages=False, max_kl=1e-3)
-    _, state, rollout, update = setup("trpo", box(2), **changes)
+    _, state, rollout, learn = setup("trpo", box(2), **changes)
     x, valid = rollout.observations["observation"], rollout.valid
     values = forward(state.weights.value.params, x)[..., 0]
     returns = loop_returns(rollout.rewards, values, rollout.ended, rollout.bootstraps, 0.99, 0.98)
@@ -184,7 +185,7 @@ def test_trpos_direction_is_the_damped_natural_gradient():
     jacobian = numerical_gradient(parameters, flat)
     fisher = np.einsum("ikna,jkna,k", jacobian, jacobian, [1, 2]) / valid.sum()
     expected = np.linalg.solve(fisher + 0.1 * np.eye(len(flat)), numerical_gradient(gain, flat))
-    step = flatten(update(state, rollout, 1).weights.actor.trained)[0] - flat
+    step = flatten(learn(state, rollout, 1).weights.actor.trained)[0] - flat
     np.testing.assert_allclose(
         step / np.linalg.norm(step), expected / np.linalg.norm(expected), atol=2e-3
     )

@@ -1,107 +1,98 @@
-"""Acting, storing and updating as separate pure functions, for a loop to fuse or overlap."""
+"""The off-policy family as an `Agent`: it explores, stores steps in replay, and samples them."""
 
-from fractions import Fraction
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from trimtab import backend, normalization, replay
-from trimtab.agents.off_policy import learner
-from trimtab.agents.off_policy.model import Actor, Model, Weights
-from trimtab.agents.parts import update_normalizer
+from trimtab import backend, normalization
+from trimtab.agents.interface import State
+from trimtab.agents.off_policy import diagnostics
+from trimtab.agents.off_policy.model import Model, PolicyWeights, Weights
+from trimtab.agents.off_policy.update import TrainingState, init, update
 from trimtab.distributions.noise import ornstein_uhlenbeck
+from trimtab.networks.roles import update_normalizer
+from trimtab.replay import ring
+from trimtab.replay.samplers import Sampler, Uniform
 from trimtab.seeding import Stream
-from trimtab.types import Array, Observations, Transitions
+from trimtab.types import Array, Metrics, Observations, Transitions
 
 
-class AgentState(NamedTuple):
-    learner: learner.State
-    running_returns: Array  # [E], for the reward scale.
-
-
-class Explorer(NamedTuple):
+class Carry(NamedTuple):
     seed: Array
     calls: Array
     noise: Array  # [E, A], the Ornstein–Uhlenbeck process.
 
 
-class Agent:
-    """Binds the functions to a model. It holds no arrays."""
-
+class OffPolicyAgent:
     def __init__(self, model: Model):
         self.model, self.config, self.spaces = model, model.config, model.spaces
-        rate = Fraction(self.config.updates_per_step).limit_denominator(10**6)
-        self._updates, self._per_steps = rate.as_integer_ratio()
+        config = self.config
+        self.sampler: Sampler = Uniform(self.spaces, config.batch_size, config.n_step, config.gamma)
+        self.serial = model.networks.native and not self.spaces.has_images
 
-    def init(self, seed: Array, weights: Weights | None = None) -> tuple[AgentState, Explorer]:
-        state = learner.init(self.model, seed, weights)
+    def init(self, seed: Array, weights: Weights | None = None) -> tuple[TrainingState, Carry]:
+        training = init(self.model, seed, weights)
         noise = jnp.zeros((self.config.num_envs, self.spaces.action.size), jnp.float32)
-        return AgentState(state, noise[:, 0]), Explorer(state.seed, jnp.int32(0), noise)
-
-    def actor(self, state: AgentState) -> Actor:
-        return self.model.actor(state.learner.weights)
+        return training, Carry(training.seed, jnp.int32(0), noise)
 
     def act(
         self,
-        actor: Actor,
-        explorer: Explorer,
+        actor: PolicyWeights,
+        carry: Carry,
         observations: Observations,
         first: Array,
         random: Array,
-    ) -> tuple[Explorer, Array]:
-        """Exploring actions [E, A]. `first` [E] marks new episodes, `random` the warm-up."""
-        config, noise = self.config, explorer.noise
+    ) -> tuple[Array, Array, Carry]:
+        config, noise = self.config, carry.noise
         noise_key, uniform_key = backend.split(
-            backend.key(explorer.seed, Stream.ACTING, explorer.calls), 2
+            backend.key(carry.seed, Stream.ACTING, carry.calls), 2
         )
         inputs = self.model.inputs(actor.normalizer, observations)
         if config.exploration == "policy":
             actions, _ = self.model.sample(actor.net, inputs, noise_key)
         else:
             theta = config.ou_theta if config.exploration == "ou" else 1.0  # 1 forgets at once.
-            drawn = jax.random.normal(noise_key, noise.shape, jnp.float32)
+            drawn = backend.normal(noise_key, noise.shape)
             noise = jnp.where(first[:, None], 0.0, noise)
             noise = ornstein_uhlenbeck(noise, drawn, theta, config.exploration_sigma)
             actions = jnp.clip(self.model.mode(actor.net, inputs) + noise, -1, 1)
-        uniform = jax.random.uniform(uniform_key, noise.shape, jnp.float32, -1, 1)
-        actions = jnp.where(random, uniform, actions)
-        return Explorer(explorer.seed, explorer.calls + 1, noise), actions
+        uniform = jax.random.uniform(uniform_key, (noise.size,), jnp.float32, -1, 1)
+        actions = backend.once(jnp.where(random, uniform, actions.ravel())).reshape(noise.shape)
+        return actions, actions, Carry(carry.seed, carry.calls + 1, noise)
 
-    def store(
-        self, state: AgentState, buffer: replay.Replay, new: Transitions
-    ) -> tuple[AgentState, replay.Replay]:
-        weights, running = state.learner.weights, state.running_returns
-        normalizer = update_normalizer(self.spaces, weights.normalizer, new.observations, new.valid)
+    def draws_for(self, actions: np.ndarray) -> np.ndarray:
+        return actions
+
+    def cut_episodes(self, state: State, cut: Array) -> State:
+        running = jnp.where(cut, 0.0, state.training.running_returns)
+        training = state.training._replace(running_returns=running)
+        return State(training, ring.cut_episodes(state.buffer, cut))
+
+    def observe(self, state: State, block: Transitions, rows: Array) -> State:
+        training, replay = state
+        weights, running = training.weights, training.running_returns
+        normalizer = update_normalizer(
+            self.spaces, weights.normalizer, block.observations, block.valid
+        )
         scale = weights.return_scale
         if self.config.normalize_rewards:
             scale, running = normalization.update_return_scale(
-                scale, running, new.rewards, new.ended, new.valid, self.config.gamma
+                scale, running, block.rewards, block.ended, block.valid, self.config.gamma
             )
         weights = weights._replace(normalizer=normalizer, return_scale=scale)
-        state = AgentState(state.learner._replace(weights=weights), running)
-        return state, replay.store(self.spaces, buffer, new)
+        training = training._replace(weights=weights, running_returns=running)
+        return State(training, ring.store(self.spaces, replay, block))
 
-    def update(self, state: AgentState, buffer: replay.Replay, number: Array) -> AgentState:
-        config = self.config
+    def update(self, state: State, pace: Array) -> State:
+        training, replay = state
+        sample_key, key = backend.split(
+            backend.key(training.seed, Stream.UPDATES, training.updates), 2
+        )
+        batch = self.sampler.sample(replay, sample_key)
+        training, errors = update(self.model, training, batch, key, pace)
+        return State(training, self.sampler.feedback(replay, batch, errors))
 
-        def once(_: Array, state: learner.State) -> learner.State:
-            sample_key, key = backend.split(
-                backend.key(state.seed, Stream.UPDATES, state.updates), 2
-            )
-            batch = replay.sample(
-                self.spaces, buffer, sample_key, config.batch_size, config.n_step, config.gamma
-            )
-            return learner.update(self.model, state, batch, key)
-
-        return state._replace(learner=jax.lax.fori_loop(0, number, once, state.learner))
-
-    def cut_episodes(
-        self, state: AgentState, buffer: replay.Replay, cut: Array
-    ) -> tuple[AgentState, replay.Replay]:
-        running = jnp.where(cut, 0.0, state.running_returns)
-        return state._replace(running_returns=running), replay.cut_episodes(buffer, cut)
-
-    def updates_by(self, step: int) -> int:
-        """How many updates are due once this many steps are stored."""
-        return max(0, step - self.config.learning_starts) * self._updates // self._per_steps
+    def diagnostics(self, state: State) -> Metrics:
+        return diagnostics.measure(self.model, *state)

@@ -5,10 +5,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from trimtab import backend, replay
-from trimtab.agents.off_policy.learner import State
+from trimtab import backend
 from trimtab.agents.off_policy.model import Model, Weights
+from trimtab.agents.off_policy.update import TrainingState
 from trimtab.distributions.continuous import gaussian_parameters
+from trimtab.replay.ring import Replay
+from trimtab.replay.samplers import Uniform
 from trimtab.seeding import Stream
 from trimtab.types import Array, Observations
 
@@ -26,13 +28,13 @@ def smoothing_gap(q: Callable[[Array], Array], actions: Array, sigma: Array, noi
     return moved.mean() - q(actions).mean()
 
 
-def measure(model: Model, state: State, buffer: replay.Replay) -> dict[str, Array]:
+def measure(model: Model, state: TrainingState, buffer: Replay) -> dict[str, Array]:
     """The policy's σ and the smoothing gap, on states from replay."""
     weights = state.weights
     sample_key, noise_key = backend.split(
         backend.key(state.seed, Stream.DIAGNOSTICS, state.updates), 2
     )
-    batch = replay.sample(model.spaces, buffer, sample_key, STATES, 1, 1.0)
+    batch = Uniform(model.spaces, STATES, n_step=1, gamma=1.0).sample(buffer, sample_key)
     inputs = model.inputs(weights.normalizer, batch.observations)
     actions = model.mode(weights.actors[0], inputs)
     noise = jax.random.normal(noise_key, (NOISE_PAIRS, *actions.shape), jnp.float32)

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 
 from trimtab import backend, normalization
-from trimtab.agents.parts import Net, Networks, Normalizer, init_normalizer
+from trimtab.agents.off_policy.actors import ACTORS
 from trimtab.config.off_policy import OffPolicyConfig
-from trimtab.distributions.continuous import gaussian_parameters, squashed_gaussian
 from trimtab.networks.interface import Inputs, NetworkFactory, Role
+from trimtab.networks.roles import Net, Networks, Normalizer, init_normalizer
 from trimtab.networks.standard import Architecture, architecture
 from trimtab.spaces import Spaces
 from trimtab.types import Array, Observations
 
 
-class Actor(NamedTuple):
+class PolicyWeights(NamedTuple):
     """The part of the weights that acting needs."""
 
     net: Net
@@ -35,6 +35,14 @@ class Weights(NamedTuple):
     return_scale: normalization.ReturnScale
 
 
+class TargetNetworks(NamedTuple):
+    """A tuple is empty where the agent keeps none."""
+
+    actors: tuple[Net, ...]
+    critics: tuple[Net, ...]
+    values: tuple[Net, ...]
+
+
 class Model:
     """Pure functions of `Weights`. It holds no arrays itself."""
 
@@ -42,8 +50,8 @@ class Model:
         self, config: OffPolicyConfig, spaces: Spaces, factory: NetworkFactory | None = None
     ):
         self.config, self.spaces = config, spaces
-        self.gaussian = config.policy == "gaussian"
-        outputs: dict[Role, int] = {"actor": spaces.action.size * (1 + self.gaussian), "critic": 1}
+        self.actor, self.gaussian = ACTORS[config.policy], config.policy == "gaussian"
+        outputs: dict[Role, int] = {"actor": self.actor.outputs(spaces.action.size), "critic": 1}
         if config.value_network:
             outputs["value"] = 1
         architectures = {role: self._architecture(role, n) for role, n in outputs.items()}
@@ -83,13 +91,22 @@ class Model:
             return weights._replace(log_alpha=jnp.log(jnp.float32(self.config.alpha)))
         return weights
 
-    def actor(self, weights: Weights) -> Actor:
-        return Actor(weights.actors[0], weights.normalizer)
+    def followed(self, weights: Weights) -> TargetNetworks:
+        """The networks that have target networks."""
+        config = self.config
+        return TargetNetworks(
+            actors=weights.actors if config.target_actor and not config.value_network else (),
+            critics=weights.critics if config.target_critic and not config.value_network else (),
+            values=weights.values if config.target_critic else (),
+        )
 
-    def action(self, actor: Actor, observations: Observations) -> Array:
+    def policy_weights(self, weights: Weights) -> PolicyWeights:
+        return PolicyWeights(weights.actors[0], weights.normalizer)
+
+    def action(self, actor: PolicyWeights, observations: Observations) -> Array:
         return self.mode(actor.net, self.inputs(actor.normalizer, observations))
 
-    def sampled_action(self, actor: Actor, observations: Observations, key: Array) -> Array:
+    def sampled_action(self, actor: PolicyWeights, observations: Observations, key: Array) -> Array:
         """A Gaussian policy's own draw, or a deterministic one's action with Gaussian noise."""
         actions, _ = self.sample(actor.net, self.inputs(actor.normalizer, observations), key)
         if self.gaussian:
@@ -104,18 +121,10 @@ class Model:
 
     def mode(self, actor: Net, inputs: Inputs) -> Array:
         """The deterministic action [B, A]."""
-        return jnp.tanh(self.apply("actor", actor, inputs)[0][:, : self.spaces.action.size])
-
-    def draw(self, outputs: Array, key: Array) -> tuple[Array, Array]:
-        """a ~ π and log π(a), from the actor's outputs. A deterministic π reports zeros."""
-        if not self.gaussian:
-            return jnp.tanh(outputs), jnp.zeros(len(outputs), jnp.float32)
-        mean, log_sigma = gaussian_parameters(outputs)
-        noise = backend.normal(key, mean.shape)
-        return squashed_gaussian(mean, log_sigma, noise)
+        return self.actor.mode(self.apply("actor", actor, inputs)[0])
 
     def sample(self, actor: Net, inputs: Inputs, key: Array) -> tuple[Array, Array]:
-        return self.draw(self.apply("actor", actor, inputs)[0], key)
+        return self.actor.sample(self.apply("actor", actor, inputs)[0], key)
 
     def alpha(self, weights: Weights) -> Array:
         learned = self.config.entropy == "learned"

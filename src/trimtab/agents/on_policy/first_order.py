@@ -44,7 +44,9 @@ def optimizer(config: OnPolicyConfig) -> optax.GradientTransformation:
             config.rmsprop_decay, config.optimizer_epsilon, initial_scale=1.0, eps_in_sqrt=True
         )
     norm = config.max_gradient_norm
-    return optax.chain(optax.clip_by_global_norm(norm) if norm else optax.identity(), scale)
+    return optax.chain(
+        optax.identity() if backend.is_off(norm) else optax.clip_by_global_norm(norm), scale
+    )
 
 
 def init(config: OnPolicyConfig, weights: Weights) -> Any:
@@ -52,9 +54,9 @@ def init(config: OnPolicyConfig, weights: Weights) -> Any:
 
 
 def descend(
-    model: Model, weights: Weights, moments: Any, batch: Batch, pace: Array, key: Array
+    model: Model, weights: Weights, optimizer_state: Any, batch: Batch, pace: Array, key: Array
 ) -> tuple[Weights, Any, Metrics]:
-    """One step on the whole batch. `pace` multiplies the rates."""
+    """One step on the whole batch. `pace` multiplies the learning rates."""
     config = model.config
 
     def loss(params: Params) -> tuple[Array, Metrics]:
@@ -66,14 +68,14 @@ def descend(
         return loss + config.value_weight * error, metrics | more
 
     def step(params: Any, directions: Any, rate: float) -> Any:
-        return jax.tree.map(lambda p, d: p - pace * rate * d, params, directions)
+        return optax.tree.add_scale(params, -pace * rate, directions)
 
     params = _params(config, weights)
     gradients, metrics = jax.grad(loss, has_aux=True)(params)
-    directions, moments = optimizer(config).update(gradients, moments)
+    directions, optimizer_state = optimizer(config).update(gradients, optimizer_state)
     critic_lr = config.actor_lr if config.critic_lr is None else config.critic_lr
     params = Params(*map(step, params, directions, (config.actor_lr, critic_lr)))
-    return _with(weights, params), moments, metrics
+    return _with(weights, params), optimizer_state, metrics
 
 
 def minibatches(key: Array, size: int, batch_size: int, epochs: int) -> Array:
@@ -89,7 +91,7 @@ def minibatches(key: Array, size: int, batch_size: int, epochs: int) -> Array:
 
 
 def run_epochs(
-    model: Model, weights: Weights, moments: Any, batch: Batch, pace: Array, key: Array
+    model: Model, weights: Weights, optimizer_state: Any, batch: Batch, pace: Array, key: Array
 ) -> tuple[Weights, Any, Metrics]:
     config, size = model.config, len(batch.valid)
     order_key, noise_key = backend.split(key, 2)
@@ -99,9 +101,11 @@ def run_epochs(
         rows, key = drawn
         part = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), batch)
         part = part._replace(valid=part.valid & (rows < size))
-        weights, moments, metrics = descend(model, *carry, part, pace, key)
-        return (weights, moments), metrics
+        weights, optimizer_state, metrics = descend(model, *carry, part, pace, key)
+        return (weights, optimizer_state), metrics
 
     keys = jax.random.split(noise_key, len(indices))
-    (weights, moments), metrics = jax.lax.scan(once, (weights, moments), (indices, keys))
-    return weights, moments, jax.tree.map(jnp.mean, metrics)
+    (weights, optimizer_state), metrics = jax.lax.scan(
+        once, (weights, optimizer_state), (indices, keys)
+    )
+    return weights, optimizer_state, jax.tree.map(jnp.mean, metrics)

@@ -14,9 +14,9 @@ import optax
 from trimtab.agents.on_policy.losses import value_loss
 from trimtab.agents.on_policy.model import Actor, Model, Weights
 from trimtab.agents.on_policy.objective import Batch, mean
-from trimtab.agents.parts import Net
 from trimtab.networks.interface import Inputs
 from trimtab.networks.layers import Layer
+from trimtab.networks.roles import Net
 from trimtab.networks.stacks import Member
 from trimtab.networks.standard import Architecture, Variables
 from trimtab.types import Array, Metrics

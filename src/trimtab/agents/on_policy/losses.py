@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 
+from trimtab import backend
 from trimtab.agents.on_policy import objective
 from trimtab.agents.on_policy.objective import Batch, mean
 from trimtab.config.on_policy import OnPolicyConfig
@@ -20,7 +21,9 @@ def policy_loss(
     clip_range = config.clip_range if config.policy_step == "clipped" else None
     gain = mean(objective.surrogate(ratios, advantages, clip_range), valid)
     entropy = mean(policy.entropy(key), valid)
-    loss = -gain - config.entropy_weight * entropy if config.entropy_weight else -gain
+    loss = (
+        -gain if backend.is_off(config.entropy_weight) else -gain - config.entropy_weight * entropy
+    )
     return loss, {"actor_loss": loss, "entropy": entropy}
 
 

@@ -1,17 +1,17 @@
 """An on-policy agent's networks, with all else that turns observations into actions and values."""
 
-import functools
+import copy
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
 from trimtab import backend, normalization
-from trimtab.agents.parts import Net, Networks, Normalizer, init_normalizer
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.distributions.head import Head
 from trimtab.distributions.interface import Distribution
 from trimtab.errors import UsageError
 from trimtab.networks.interface import Inputs, NetworkFactory, Role
+from trimtab.networks.roles import Net, Networks, Normalizer, init_normalizer
 from trimtab.networks.standard import Architecture, architecture
 from trimtab.spaces import Spaces
 from trimtab.types import Array, Observations
@@ -65,13 +65,15 @@ class Model:
                 + ("." if factory else ", or set encoder='flat'.")
             )
 
-    @functools.cached_property
+    @property
     def for_updates(self) -> "Model":
         """A natural step needs forward-mode derivatives, which the native kernels lack. With
         images, the convolutions take nearly all the time, and lose some to the kernels' threads."""
         if not (self.networks.native and (self.config._natural or self.spaces.has_images)):
             return self
-        return Model(self.config.replace(kernels="xla"), self.spaces)
+        model = copy.copy(self)
+        model.networks = self.networks.on_xla()
+        return model
 
     def _architecture(self, outputs: int, last_layer_init: float | None) -> Architecture:
         config = self.config
@@ -96,7 +98,7 @@ class Model:
     def adopt(self, weights: Weights, trained_with: OnPolicyConfig) -> Weights:
         return weights
 
-    def actor(self, weights: Weights) -> Actor:
+    def policy_weights(self, weights: Weights) -> Actor:
         return weights.actor
 
     def inputs(self, actor: Actor, observations: Observations) -> Inputs:

@@ -15,7 +15,7 @@ class Rollout(NamedTuple):
     draws: Array  # As the distribution gave them: not clipped, and before any tanh.
     rewards: Array
     ended: Array  # Terminated or cut off.
-    bootstraps: Array  # V after a step that ends an episode or the rollout; 0 at a termination.
+    bootstraps: Array  # V after an episode's last step, and the newest step; 0 at a termination.
     valid: Array  # False where no step was taken, which happens only between episodes.
 
 
@@ -56,7 +56,7 @@ def mean(values: Array, valid: Array) -> Array:
 
 
 def standardize(values: Array, valid: Array) -> Array:
-    """Mean 0 and spread 1 over the valid ones. A single one has neither, and stays as it is."""
+    """Mean 0 and variance 1 over the valid ones. A single one has neither, and stays as it is."""
     centred = values - mean(values, valid)
     scaled = centred / (jnp.sqrt(mean(centred**2, valid)) + 1e-8)
     return jnp.where(valid.sum() > 1, scaled, values)

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from trimtab.agents.interface import Model
 from trimtab.agents.on_policy.model import Model as OnPolicyModel
-from trimtab.agents.parts import AnyModel
 from trimtab.distributions.discrete import padded_columns
 from trimtab.distributions.head import Head
 from trimtab.outputs.onnx.graph import Graph
 from trimtab.spaces import ActionBox, ActionGrid
 
 
-def write_action(op: Graph, model: AnyModel, space: ActionBox | ActionGrid, outputs: str) -> None:
+def write_action(op: Graph, model: Model, space: ActionBox | ActionGrid, outputs: str) -> None:
     if isinstance(model, OnPolicyModel):
         x = _mode(op, model.head, outputs)
     else:

@@ -7,7 +7,7 @@ from typing import Any
 
 import trimtab
 from trimtab import backend
-from trimtab.agents.policy import Acting, Policy
+from trimtab.agents.policy import Policy, PolicySpec
 from trimtab.envs import atari, cautions
 from trimtab.errors import UsageError
 from trimtab.loading import as_policy
@@ -31,19 +31,19 @@ def export(policy: Policy | str | os.PathLike[str], path: str | os.PathLike[str]
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"The exported file's name must end in .onnx; got {path}.")
     policy = as_policy(policy)
-    if policy._acting.custom:
+    if policy._spec.network is not None:
         raise UsageError(
             "Only the built-in networks can be exported, and this policy has a custom one."
         )
-    if (env := policy._acting.env).get(caution := cautions.Caution.NORMALIZED_OBSERVATIONS):
+    if (env := policy._spec.env).get(caution := cautions.Caution.NORMALIZED_OBSERVATIONS):
         cautions.announce(caution, env["name"])
     files.write(path, _model(policy).SerializeToString())
     return path
 
 
-def _signature(acting: Acting) -> list[tuple[str, str, tuple[int, ...]]]:
+def _signature(spec: PolicySpec) -> list[tuple[str, str, tuple[int, ...]]]:
     """The name, type and shape of each input, and last of the output."""
-    spaces = acting.spaces
+    spaces = spec.spaces
     inputs = [
         (input_name(part), "int64" if part.kind == "discrete" else part.dtype, part.shape)
         for part in spaces.parts
@@ -54,13 +54,13 @@ def _signature(acting: Acting) -> list[tuple[str, str, tuple[int, ...]]]:
 
 def describe_inputs(policy: Policy) -> str:
     """What a program that runs the export has to feed it."""
-    config = policy._acting.config
+    config = policy._spec.config
     lines = [
         f"{'output' if name == 'action' else 'input'} {name}: {dtype} "
         f"[{', '.join(['batch', *map(str, shape)])}]"
-        for name, dtype, shape in _signature(policy._acting)
+        for name, dtype, shape in _signature(policy._spec)
     ]
-    if policy._acting.env.get("atari"):
+    if policy._spec.env.get("atari"):
         lines.append(atari.DESCRIPTION)
     if config.pixels:
         when = "every repeat of " if config.stack_repeats else ""
@@ -75,14 +75,14 @@ def describe_inputs(policy: Policy) -> str:
 
 
 def _model(policy: Policy) -> Any:
-    op, acting = Graph(), policy._acting
-    architecture = acting.model.networks.architectures["actor"]
-    outputs = actor_outputs(op, acting.spaces, architecture, backend.to_numpy(policy._actor))
-    write_action(op, acting.model, acting.spaces.action, outputs)
+    op, spec = Graph(), policy._spec
+    architecture = spec.model.networks.architectures["actor"]
+    outputs = actor_outputs(op, spec.spaces, architecture, backend.to_numpy(policy._actor))
+    write_action(op, spec.model, spec.spaces.action, outputs)
     helper = op.onnx.helper
     *inputs, output = (
         helper.make_tensor_value_info(name, op.type(dtype), ["batch", *shape])
-        for name, dtype, shape in _signature(acting)
+        for name, dtype, shape in _signature(spec)
     )
     model = helper.make_model(
         helper.make_graph(op.nodes, "policy", inputs, [output], op.constants),
@@ -92,8 +92,8 @@ def _model(policy: Policy) -> Any:
         producer_version=trimtab.__version__,
         doc_string=describe_inputs(policy),
     )
-    preprocessing = {name: getattr(acting.config, name) for name in _PREPROCESSING}
-    preprocessing["atari"] = bool(acting.env.get("atari"))
+    preprocessing = {name: getattr(spec.config, name) for name in _PREPROCESSING}
+    preprocessing["atari"] = bool(spec.env.get("atari"))
     helper.set_model_props(model, {"preprocessing": json.dumps(preprocessing)})
     op.onnx.checker.check_model(model)
     return model

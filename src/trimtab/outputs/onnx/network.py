@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from trimtab import normalization
-from trimtab.agents.parts import Net, Normalizer
 from trimtab.networks import layers
+from trimtab.networks.roles import Net, Normalizer
 from trimtab.networks.standard import Architecture, Stage
 from trimtab.outputs.onnx.graph import Graph
 from trimtab.spaces import Part, Spaces
@@ -44,7 +44,7 @@ def _vector(op: Graph, part: Part, normalizer: Normalizer) -> str:
         return _floats(op, op("Equal", op("Gather", x, columns, axis=1), values))
     x = _floats(op, x, part.divisor)
     if (moments := normalizer.get(part.name)) is not None:
-        x = op("Div", op("Sub", x, moments.mean), normalization.spread(moments))
+        x = op("Div", op("Sub", x, moments.mean), normalization.standard_deviation(moments))
         x = op("Clip", x, -normalization.CLIP, normalization.CLIP)
     return x
 

@@ -38,6 +38,8 @@ class Batch(NamedTuple):
     rewards: Array  # [B] Σ γʲ rⱼ over the k steps taken.
     discounts: Array  # [B] γᵏ (1 − terminated)
     next_observations: Observations
+    indices: Array = None  # [2, B] Each transition's position and environment.
+    weights: Array = None  # [B] Of each transition's loss. None weighs all alike.
 
 
 def spare_rows(spaces: Spaces) -> int:
@@ -129,20 +131,8 @@ def slots_in_use(spaces: Spaces, replay: Replay) -> Array:
     return replay.episode - _get(replay.steps.episodes, oldest, jnp.arange(len(oldest)))
 
 
-def sample(
-    spaces: Spaces, replay: Replay, key: Array, size: int, n_step: int, gamma: float
-) -> Batch:
-    """Draw transitions uniformly, with replacement."""
-    ends = jnp.cumsum(sizes(spaces, replay))
-    # A third of `randint`'s work. At a million transitions, chances differ by 0.02% at most.
-    bits = jax.random.bits(key, (size,), jnp.uint32)
-    drawn = (bits % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
-    envs = jnp.searchsorted(ends, drawn, side="right", method="compare_all")
-    return gather(spaces, replay, replay.count[envs] - (ends[envs] - drawn), envs, n_step, gamma)
-
-
 def gather(
-    spaces: Spaces, replay: Replay, positions: Array, envs: Array, n_step: int, gamma: float
+    spaces: Spaces, replay: Replay, positions: Array, envs: Array, n_step: int, gamma: Array
 ) -> Batch:
     """The n-step transitions that start at positions [B] of the environments [B]."""
     steps = replay.steps
@@ -153,7 +143,7 @@ def gather(
 
     ahead = positions[:, None] + jnp.arange(n_step)[None]
     taken = in_episode(ahead) & (ahead < replay.count[envs][:, None])
-    powers = jnp.asarray([gamma**j for j in range(n_step + 1)], jnp.float32)
+    powers = jnp.float32(gamma) ** jnp.arange(n_step + 1, dtype=jnp.float32)
     rewards = jnp.where(
         taken, powers[None, :-1] * _get(steps.rewards, ahead, envs[:, None]), 0
     ).sum(1)
@@ -184,19 +174,32 @@ def gather(
             observations[part.name] = jnp.concatenate(frames(part, positions, part.stack), axis=-1)
             earlier = frames(part, last, part.stack - 1)
             next_observations[part.name] = jnp.concatenate([*earlier, following], axis=-1)
-    return Batch(
-        observations, _get(steps.actions, positions, envs), rewards, discounts, next_observations
-    )
+    actions, indices = _get(steps.actions, positions, envs), jnp.stack([positions, envs])
+    return Batch(observations, actions, rewards, discounts, next_observations, indices)
 
 
-def grow_steps(replay: Replay, rows: int) -> Replay:
-    """Add rows to a ring that has not wrapped yet."""
-    steps = jax.tree.map(lambda x: jnp.pad(x, [(0, rows)] + [(0, 0)] * (x.ndim - 1)), replay.steps)
-    return replay._replace(steps=steps)
+def lengths(replay: Replay) -> tuple[int, int]:
+    """The rows of `steps`, and the slots of `finals`."""
+    return replay.steps.rewards.shape[0], next(iter(replay.finals.values())).shape[0]
 
 
-def grow_finals(replay: Replay, factor: int) -> Replay:
-    """Repeating the ring leaves every episode at its number modulo the new length."""
-    return replay._replace(
-        finals=jax.tree.map(lambda x: jnp.concatenate([x] * factor), replay.finals)
-    )
+def grown(replay: Replay, rows: int, slots: int) -> Replay:
+    """With rings of at least these lengths. `steps` can grow only until it first wraps."""
+    old_rows, old_slots = lengths(replay)
+    steps, finals, newest = replay.steps, replay.finals, replay.episode[None]
+    if rows > old_rows:
+        more = [(0, rows - old_rows)]
+        steps = jax.tree.map(lambda x: jnp.pad(x, more + [(0, 0)] * (x.ndim - 1)), steps)
+    if slots > old_slots:
+        episodes = newest - 1 - jnp.arange(old_slots)[:, None]
+        envs = jnp.arange(len(replay.episode))[None]
+        finals = {
+            name: _put(
+                jnp.zeros((slots, *ring.shape[1:]), ring.dtype),
+                episodes,
+                episodes >= 0,
+                _get(ring, episodes, envs),
+            )
+            for name, ring in finals.items()
+        }
+    return replay._replace(steps=steps, finals=finals)

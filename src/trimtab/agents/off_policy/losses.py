@@ -1,4 +1,4 @@
-"""The off-policy family's equations. Every array is [B], and every loss a scalar."""
+"""The off-policy family's equations. Every array is [B]."""
 
 import jax
 
@@ -23,10 +23,10 @@ def td_target(rewards: Array, discounts: Array, next_values: Array) -> Array:
     return rewards + discounts * next_values
 
 
-def critic_loss(values: Array, targets: Array) -> Array:
-    """mean (Q − y)², with y held constant."""
+def squared_error(values: Array, targets: Array) -> Array:
+    """(Q − y)² for each transition, with y held constant."""
     _check_batch(values, targets)
-    return ((values - jax.lax.stop_gradient(targets)) ** 2).mean()
+    return (values - jax.lax.stop_gradient(targets)) ** 2
 
 
 def actor_loss(values: Array) -> Array:

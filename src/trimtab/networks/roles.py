@@ -1,10 +1,13 @@
-"""What the models of both families are made of."""
+"""A model's networks by role, and the normaliser in front of them."""
 
+import copy
+import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from trimtab import normalization
 from trimtab.config.common import Config
@@ -40,6 +43,18 @@ class Networks:
         roles = architectures if factory is not None else ()
         self._custom = {role: self._custom_network(role) for role in roles}
 
+    def on_xla(self) -> "Networks":
+        """The same networks, without the native kernels."""
+        networks = copy.copy(self)
+        networks.native, networks.architectures = (
+            False,
+            {
+                role: dataclasses.replace(one, native=False)
+                for role, one in self.architectures.items()
+            },
+        )
+        return networks
+
     def _custom_network(self, role: Role) -> Network:
         factory = self.factory
         network = factory(role, self.architectures[role].outputs) if callable(factory) else None
@@ -50,11 +65,13 @@ class Networks:
         return network
 
     def init(self, role: Role, key: Array) -> Net:
-        spaces = self._spaces
-        inputs = self.inputs({}, jax.tree.map(jnp.asarray, spaces.zeros(1)))
+        shapes = jax.eval_shape(functools.partial(self.inputs, {}), self._spaces.zeros(1))
+        inputs = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
         if role == "critic":
-            inputs = inputs._replace(action=jnp.zeros((1, spaces.action.size), jnp.float32))
-        return Net(*self._custom.get(role, self.architectures[role]).init(key, inputs))
+            inputs = inputs._replace(action=np.zeros((1, self._spaces.action.size), np.float32))
+        if role in self._custom:  # As one program, in which the user's function gets JAX's arrays.
+            return Net(*jax.jit(self._custom[role].init)(key, inputs))
+        return Net(*self.architectures[role].init(key, inputs))
 
     def inputs(self, normalizer: Normalizer, observations: Observations) -> Inputs:
         flat = features.flat_parts(self._spaces, observations)
@@ -99,25 +116,3 @@ def update_normalizer(
         name: normalization.update_moments(moments, flat[name], valid.reshape(-1))
         for name, moments in normalizer.items()
     }
-
-
-class AnyModel(Protocol):
-    """What a policy needs of either family. Weights are a named tuple of the family's own."""
-
-    networks: Networks
-
-    def init(self, key: Array) -> Any: ...
-
-    def adopt(self, weights: Any, trained_with: Any) -> Any:
-        """Weights of the right shapes from another run, made ready to start this one."""
-
-    def actor(self, weights: Any) -> Any:
-        """The part of the weights that acting needs. It has `net` and `normalizer`."""
-
-    def action(self, actor: Any, observations: Observations) -> Array:
-        """The deterministic action [B, A], as the action space's `scale` takes it."""
-
-    def sampled_action(self, actor: Any, observations: Observations, key: Array) -> Array: ...
-
-    def value(self, weights: Any, observations: Observations) -> Array:
-        """The discounted return [B] that the agent expects, in the environment's units."""

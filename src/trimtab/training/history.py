@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from trimtab.agents.policy import Acting, Policy
+from trimtab.agents.policy import Policy, PolicySpec
+from trimtab.config.common import Config
 from trimtab.runs import arrays, files, ownership, replacement
+from trimtab.runs.checkpoint import Checkpoints, Saved
 from trimtab.runs.folder import RunFolder
 from trimtab.runs.tensorboard import EventFile
 from trimtab.types import Evaluation
@@ -18,12 +20,15 @@ def read_evaluations(metadata: Mapping[str, Any]) -> list[Evaluation]:
     ]
 
 
-class Recorder:
-    def __init__(self, folder: RunFolder | None, record: dict[str, Any]):
-        self.folder, self.record = folder, record
-        self.replacing: RunFolder | None = (
-            None  # Until it is committed, `folder` is its staged one.
-        )
+class History:
+    def __init__(
+        self,
+        folder: RunFolder | None,
+        record: dict[str, Any],
+        checkpoints: Checkpoints | None = None,
+    ):
+        self.folder, self.record, self.checkpoints = folder, record, checkpoints
+        self.replacing: RunFolder | None = None  # Until `commit`, `folder` is its staged one.
         self.evaluations: list[Evaluation] = []
         self.diagnostics: list[dict[str, float]] = []
         self._best: Policy | None = None
@@ -41,10 +46,12 @@ class Recorder:
         folder, self.folder, self.replacing, self._events = self.replacing, None, None, None
         replacement.commit(folder)
         self.folder, self._events = folder, EventFile(folder.tensorboard, step)
+        if self.checkpoints:
+            self.checkpoints.folder = folder.checkpoint
 
-    def start(self, step: int) -> None:
+    def start(self, step: int, config: Config) -> None:
         """Bring the files in line with the history, which on a resume is the checkpoint's."""
-        self.update(status="running", step=step, error=None)
+        self.update(status="running", step=step, error=None, settings=config.to_dict())
         if folder := self.folder:
             folder.clear_failure()
             self._events = EventFile(folder.tensorboard, step)
@@ -91,12 +98,14 @@ class Recorder:
             "diagnostics": self.diagnostics,
             "best_step": best.step if best else None,
         }
-        return arrays.by_name(best._weights) if best else {}, metadata
+        return arrays.by_name({"best": best and best._weights}), metadata
 
-    def restore(self, acting: Acting, best: arrays.Named, metadata: Mapping[str, Any]) -> None:
+    def restore(self, spec: PolicySpec, saved: Saved) -> None:
+        named, metadata = saved
         self.evaluations, self.diagnostics = read_evaluations(metadata), metadata["diagnostics"]
-        if best:
-            self._best = Policy(acting, arrays.fill(acting.template(), best), metadata["best_step"])
+        if best := arrays.under("best", named):
+            weights = arrays.fill(spec.compiled.template, best)
+            self._best = Policy(spec, weights, metadata["best_step"])
 
     def close(self) -> None:
         if self._events:

@@ -10,49 +10,44 @@ from trimtab import backend, normalization
 from trimtab.agents.on_policy import first_order, kfac, natural, objective
 from trimtab.agents.on_policy.model import Model, Weights
 from trimtab.agents.on_policy.objective import Batch, Rollout
-from trimtab.agents.parts import update_normalizer
+from trimtab.networks.roles import update_normalizer
 from trimtab.seeding import Stream
-from trimtab.types import Array, Metrics, Observations
+from trimtab.types import Array, Metrics
 
 
-class State(NamedTuple):
+class TrainingState(NamedTuple):
     """Field names are array names in checkpoints."""
 
     weights: Weights
-    moments: Any  # The optimiser's or, with K-FAC, the last direction.
+    optimizer_state: Any  # The optimiser's or, with K-FAC, the last direction.
     running_returns: Array  # [E], for the reward scale.
+    rows: Array  # Of the rollout, that are filled.
     seed: Array
     updates: Array
     metrics: Metrics  # Of the latest update.
 
 
-def init(model: Model, seed: Array, weights: Weights | None = None) -> State:
+def init(model: Model, seed: Array, weights: Weights | None = None) -> TrainingState:
     config = model.config
     if weights is None:
         weights = model.init(backend.key(seed, Stream.INITIALIZATION))
     names = ["actor_loss", "critic_loss", "entropy", "value", "pace"]
     names += ["kl"] * (config.policy_step != "gradient")
-    return State(
+    return TrainingState(
         weights,
-        moments=optax.tree.zeros_like(weights.actor.trained)
+        optimizer_state=optax.tree.zeros_like(weights.actor.trained)
         if config.policy_step == "kfac"
         else first_order.init(config, weights),
         running_returns=jnp.zeros(config.num_envs, jnp.float32),
+        rows=jnp.int32(0),
         seed=jnp.asarray(seed, jnp.uint32),
         updates=jnp.int32(0),
         metrics={name: jnp.float32(0) for name in names},
     )
 
 
-def act(model: Model, state: State, observations: Observations, row: Array) -> Array:
-    """The draws and the actions [2, E, A] for a row of the rollout."""
-    actor, calls = state.weights.actor, state.updates * model.config.rollout_length + row
-    draws = model.policy(actor, observations).sample(backend.key(state.seed, Stream.ACTING, calls))
-    return jnp.stack([draws, model.head.action(draws)])
-
-
-def update(model: Model, state: State, rollout: Rollout, pace: Array) -> State:
-    """Learn from one rollout. `pace` is the share of the rates that annealing has left."""
+def update(model: Model, state: TrainingState, rollout: Rollout, pace: Array) -> TrainingState:
+    """Learn from one rollout. `pace` is the share of the learning rates that annealing has left."""
     config, weights, running = model.config, state.weights, state.running_returns
     model = model.for_updates
     rewards = jnp.clip(rollout.rewards, -1, 1) if config.clip_rewards else rollout.rewards
@@ -65,8 +60,8 @@ def update(model: Model, state: State, rollout: Rollout, pace: Array) -> State:
     batch = prepare(model, weights, rollout._replace(rewards=rewards * factor))
 
     key = backend.key(state.seed, Stream.UPDATES, state.updates)
-    new, moments, metrics = _STEPS[config.policy_step](
-        model, weights, state.moments, batch, pace, key
+    new, optimizer_state, metrics = _STEPS[config.policy_step](
+        model, weights, state.optimizer_state, batch, pace, key
     )
 
     value = objective.mean(batch.returns - batch.advantages, batch.valid) / factor
@@ -78,7 +73,9 @@ def update(model: Model, state: State, rollout: Rollout, pace: Array) -> State:
         model.spaces, new.actor.normalizer, rollout.observations, rollout.valid
     )
     new = new._replace(actor=new.actor._replace(normalizer=normalizer))
-    return State(new, moments, running, state.seed, state.updates + 1, metrics)
+    return TrainingState(
+        new, optimizer_state, running, jnp.int32(0), state.seed, state.updates + 1, metrics
+    )
 
 
 def prepare(model: Model, weights: Weights, rollout: Rollout) -> Batch:
@@ -108,7 +105,7 @@ def prepare(model: Model, weights: Weights, rollout: Rollout) -> Batch:
 
 
 def _trust_region(
-    model: Model, weights: Weights, moments: Any, batch: Batch, pace: Array, key: Array
+    model: Model, weights: Weights, optimizer_state: Any, batch: Batch, pace: Array, key: Array
 ) -> tuple[Weights, Any, Metrics]:
     config = model.config
     policy_key, value_key = backend.split(key, 2)
@@ -116,8 +113,10 @@ def _trust_region(
     actor, _, metrics = natural.step(
         model, weights.actor, batch, solve, pace * config.max_kl, policy_key
     )
-    weights, moments, more = first_order.run_epochs(model, weights, moments, batch, pace, value_key)
-    return weights._replace(actor=actor), moments, metrics | more
+    weights, optimizer_state, more = first_order.run_epochs(
+        model, weights, optimizer_state, batch, pace, value_key
+    )
+    return weights._replace(actor=actor), optimizer_state, metrics | more
 
 
 def _kfac(

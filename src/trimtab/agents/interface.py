@@ -1,0 +1,111 @@
+"""What training and a policy need of either family."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from trimtab.config.common import Config
+from trimtab.kernels.calls import is_native
+from trimtab.networks.interface import NetworkFactory
+from trimtab.networks.roles import Networks
+from trimtab.spaces import Spaces
+from trimtab.types import Array, Metrics, Observations, Transitions
+
+T = TypeVar("T")
+
+
+class State(NamedTuple):
+    training: Any  # The family's `TrainingState`. It has `weights`, `updates` and `metrics`.
+    buffer: Any  # Replay, or the rollout.
+
+
+class Model(Protocol):
+    """Pure functions of the weights, which are a named tuple of the family's own."""
+
+    config: Any
+    spaces: Spaces
+    networks: Networks
+
+    def init(self, key: Array) -> Any: ...
+
+    def adopt(self, weights: Any, trained_with: Any) -> Any:
+        """Weights of the right shapes from another run, made ready to start this one."""
+
+    def policy_weights(self, weights: Any) -> Any:
+        """The part of the weights that acting needs. It has `net` and `normalizer`."""
+
+    def action(self, actor: Any, observations: Observations) -> Array:
+        """The deterministic action [B, A], as the action space's `scale` takes it."""
+
+    def sampled_action(self, actor: Any, observations: Observations, key: Array) -> Array: ...
+
+    def value(self, weights: Any, observations: Observations) -> Array:
+        """The discounted return [B] that the agent expects, in the environment's units."""
+
+
+class Agent(Protocol):
+    """A family's algorithm, as pure functions over its model. It holds no arrays."""
+
+    @property
+    def serial(self) -> bool:
+        """Whether the update leaves all other cores to the native kernels."""
+
+    def init(self, seed: Array, weights: Any = None) -> tuple[Any, Any]:
+        """The training state, and what `act` carries from one call to the next."""
+
+    def act(
+        self, actor: Any, carry: Any, observations: Observations, first: Array, random: Array
+    ) -> tuple[Array, Array, Any]:
+        """Exploring actions [E, A], the draws behind them that `observe` takes, and the carry.
+
+        `first` [E] marks new episodes, and `random` the warm-up.
+        """
+
+    def draws_for(self, actions: np.ndarray) -> np.ndarray:
+        """On the host: the draws that stand for actions which `act` did not choose."""
+
+    def cut_episodes(self, state: State, cut: Array) -> State:
+        """End the open episodes of these environments [E], as a time limit would have."""
+
+    def observe(self, state: State, block: Transitions, rows: Array) -> State:
+        """Store a block's first rows. Its other rows are not valid."""
+
+    def update(self, state: State, pace: Array) -> State:
+        """One update, at this share of the learning rates."""
+
+    def diagnostics(self, state: State) -> Metrics: ...
+
+
+def numbers_of(config: Config) -> np.ndarray:
+    return np.array(list(config._numbers().values()), np.float32)
+
+
+def with_numbers(model: T, numbers: Array) -> T:
+    """The model as compiled code sees it: its config holds these traced values."""
+    traced: Any = copy.copy(model)
+    values = dict(zip(traced.config._numbers(), numbers, strict=True))
+    traced.config = traced.config._unchecked(values)
+    return traced
+
+
+def shared(
+    build: Callable[[Config, Spaces, NetworkFactory | None], T],
+) -> Callable[[Config, Spaces, NetworkFactory | None], T]:
+    """Runs that differ only in their numbers get the same compiled functions, traced once.
+
+    A user's network is never shared, since its function may read anything.
+    """
+
+    @functools.lru_cache(maxsize=32)
+    def built(structure: Config, spaces: Spaces, native: bool) -> T:
+        return build(structure, spaces, None)
+
+    def get(config: Config, spaces: Spaces, network: NetworkFactory | None) -> T:
+        if network is not None:
+            return build(config._structure(), spaces, network)
+        return built(config._structure(), spaces, is_native(config.kernels))
+
+    return get

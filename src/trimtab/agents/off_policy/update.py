@@ -1,0 +1,195 @@
+"""The one update behind every off-policy agent. docs/off-policy.md gives its equations."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from trimtab import backend
+from trimtab.agents.off_policy import critics, losses
+from trimtab.agents.off_policy.model import Model, TargetNetworks, Weights
+from trimtab.kernels import steps
+from trimtab.networks.interface import Inputs
+from trimtab.networks.roles import Net
+from trimtab.replay.ring import Batch
+from trimtab.seeding import Stream
+from trimtab.types import Array, Metrics
+
+_ADAM = optax.scale_by_adam()
+
+
+class TrainingState(NamedTuple):
+    """Field names are array names in checkpoints."""
+
+    weights: Weights
+    targets: TargetNetworks
+    actor_adam: Any
+    critic_adam: Any
+    alpha_adam: Any
+    running_returns: Array  # [E], for the reward scale.
+    seed: Array
+    updates: Array
+    metrics: Metrics  # Moving averages over about a hundred updates.
+
+
+def update(
+    model: Model, state: TrainingState, batch: Batch, key: Array, pace: Array = 1.0
+) -> tuple[TrainingState, Array]:
+    """TD3's Algorithm 1. Also returns the absolute TD errors [B]."""
+    config, critic = model.config, critics.choose(model.config)
+    inputs = model.inputs(state.weights.normalizer, batch.observations)
+
+    # y = r + γ min Q′(s′, π′(s′) + ε)
+    y = critic.targets(model, state.weights, state.targets, batch, key)
+
+    # θ ← argmin mean (Q(s, a) − y)²
+    state, errors = update_critics(model, critic, state, inputs, batch, y, pace * config.critic_lr)
+
+    def delayed(state: TrainingState) -> TrainingState:
+        # φ ← argmax mean Q(s, π(s))
+        actor_key = backend.subkey(key, 2)
+        state, log_prob = update_actors(model, state, inputs, actor_key, pace * config.actor_lr)
+        if config.entropy == "learned":
+            state = update_temperature(model, state, log_prob, pace * config.alpha_lr)
+        # θ′ ← τθ + (1 − τ)θ′, and φ′ likewise
+        return update_target_networks(model, state)
+
+    if config.delay == 1:
+        return delayed(state), errors
+    return jax.lax.cond(state.updates % config.delay == 0, delayed, lambda s: s, state), errors
+
+
+def update_critics(
+    model: Model,
+    critic: critics.Critic,
+    state: TrainingState,
+    inputs: Inputs,
+    batch: Batch,
+    y: list[Array],
+    learning_rate: Array,
+) -> tuple[TrainingState, Array]:
+    config, weights = model.config, state.weights
+    nets = weights.critics + weights.values
+
+    def loss(params: tuple[Any, ...]) -> tuple[Array, Any]:
+        found = critic.values(model, _with(nets, params), inputs._replace(action=batch.actions))
+        values, states = [outputs[:, 0] for outputs, _ in found], [one for _, one in found]
+        terms = [critic.loss(value, target) for value, target in zip(values, y, strict=True)]
+        if batch.weights is not None:
+            terms = [batch.weights * term for term in terms]
+        return sum(term.mean() for term in terms), (values[0], states)
+
+    params = _params(nets)
+    (total, (q, states)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+    if not backend.is_off(config.critic_l2):
+        gradients = jax.tree.map(
+            lambda g, p: g + config.critic_l2 * p if p.ndim > 1 else g, gradients, params
+        )
+    params, adam = _descend(model, params, gradients, state.critic_adam, learning_rate)
+    nets = tuple(map(Net, params, states))
+    metrics = {"critic_loss": total / len(nets), "q": q.mean() / model.reward_factor(weights)}
+    state = state._replace(
+        weights=weights._replace(critics=nets[: config.critics], values=nets[config.critics :]),
+        critic_adam=adam,
+        updates=state.updates + 1,
+        metrics=_average(state.metrics, metrics, adam.count),
+    )
+    return state, jnp.abs(q - y[0])
+
+
+def update_actors(
+    model: Model, state: TrainingState, inputs: Inputs, key: Array, learning_rate: Array
+) -> tuple[TrainingState, Array]:
+    """Also returns log π [B] of the actor that acts."""
+    config, weights = model.config, state.weights
+    alpha = model.alpha(weights)
+
+    def own_loss(actor: Net, i: int) -> tuple[Array, Array, Any]:
+        ascended = weights.critics if config.actor_ascends == "min" else [weights.critics[i]]
+        outputs, net_state = model.apply("actor", actor, inputs, training=True)
+        q = functools.partial(model.q, ascended, inputs)
+        value, log_prob = model.actor.expected_value(outputs, q, key)
+        if config.entropy != "none":
+            value = losses.soft_value(value, log_prob, alpha)
+        return losses.actor_loss(value), log_prob, net_state
+
+    def loss(params: tuple[Any, ...]) -> tuple[Array, Any]:
+        each = (own_loss(actor, i) for i, actor in enumerate(_with(weights.actors, params)))
+        terms, log_probs, states = zip(*each, strict=True)
+        return sum(terms), (log_probs[0], states)
+
+    params = _params(weights.actors)
+    (total, (log_prob, states)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+    params, adam = _descend(model, params, gradients, state.actor_adam, learning_rate)
+    metrics = {"actor_loss": total / len(params), "entropy": -log_prob.mean(), "alpha": alpha}
+    state = state._replace(
+        weights=weights._replace(actors=tuple(map(Net, params, states))),
+        actor_adam=adam,
+        metrics=_average(state.metrics, metrics, adam.count),
+    )
+    return state, log_prob
+
+
+def update_temperature(
+    model: Model, state: TrainingState, log_prob: Array, learning_rate: Array
+) -> TrainingState:
+    log_alpha = state.weights.log_alpha
+    target = model.config.target_entropy * model.spaces.action.size
+    gradient = jax.grad(losses.temperature_loss)(log_alpha, log_prob, target)
+    log_alpha, adam = _descend(model, log_alpha, gradient, state.alpha_adam, learning_rate)
+    return state._replace(weights=state.weights._replace(log_alpha=log_alpha), alpha_adam=adam)
+
+
+def update_target_networks(model: Model, state: TrainingState) -> TrainingState:
+    average = steps.incremental_update if model.networks.native else optax.incremental_update
+
+    def follow(nets: tuple[Net, ...], targets: tuple[Net, ...]) -> tuple[Net, ...]:
+        return nets and _with(nets, average(_params(nets), _params(targets), model.config.tau))
+
+    followed = model.followed(state.weights)
+    return state._replace(targets=TargetNetworks(*map(follow, followed, state.targets)))
+
+
+def init(model: Model, seed: Array, weights: Weights | None = None) -> TrainingState:
+    if weights is None:
+        weights = model.init(backend.key(seed, Stream.INITIALIZATION))
+    names = ["critic_loss", "q", "actor_loss"] + ["entropy"] * model.gaussian
+    names += ["alpha"] * (model.config.entropy != "none")
+    return TrainingState(
+        weights,
+        targets=model.followed(weights),
+        actor_adam=_ADAM.init(_params(weights.actors)),
+        critic_adam=_ADAM.init(_params(weights.critics + weights.values)),
+        alpha_adam=_ADAM.init(weights.log_alpha),
+        running_returns=jnp.zeros(model.config.num_envs, jnp.float32),
+        seed=jnp.asarray(seed, jnp.uint32),
+        updates=jnp.int32(0),
+        metrics={name: jnp.float32(0) for name in names},
+    )
+
+
+def _params(nets: tuple[Net, ...]) -> tuple[Any, ...]:
+    return tuple(net.params for net in nets)
+
+
+def _with(nets: tuple[Net, ...], params: tuple[Any, ...]) -> tuple[Net, ...]:
+    return tuple(Net(one, net.state) for one, net in zip(params, nets, strict=True))
+
+
+def _descend(
+    model: Model, params: Any, gradients: Any, adam: Any, learning_rate: Array
+) -> tuple[Any, Any]:
+    if model.networks.native:
+        return steps.adam(params, gradients, adam, learning_rate)
+    directions, adam = _ADAM.update(gradients, adam)
+    return optax.tree.add_scale(params, -learning_rate, directions), adam
+
+
+def _average(averages: Metrics, new: Metrics, count: Array) -> Metrics:
+    weight = jnp.maximum(1 / count.astype(jnp.float32), 0.01)
+    return {
+        name: old + weight * (new[name] - old) if name in new else old
+        for name, old in averages.items()
+    }

@@ -1,0 +1,85 @@
+"""The on-policy family as an `Agent`: it fills a rollout, and learns from it once it is full."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trimtab import backend
+from trimtab.agents.interface import State
+from trimtab.agents.on_policy.model import Actor, Model, Weights
+from trimtab.agents.on_policy.objective import Rollout
+from trimtab.agents.on_policy.update import TrainingState, init, update
+from trimtab.seeding import Stream
+from trimtab.types import Array, Metrics, Observations, Transitions
+
+
+class Carry(NamedTuple):
+    seed: Array
+    calls: Array
+
+
+class OnPolicyAgent:
+    def __init__(self, model: Model):
+        self.model, self.serial = model, model.for_updates.networks.native
+
+    def init(self, seed: Array, weights: Weights | None = None) -> tuple[TrainingState, Carry]:
+        training = init(self.model, seed, weights)
+        return training, Carry(training.seed, jnp.int32(0))
+
+    def act(
+        self, actor: Actor, carry: Carry, observations: Observations, first: Array, random: Array
+    ) -> tuple[Array, Array, Carry]:
+        key = backend.key(carry.seed, Stream.ACTING, carry.calls)
+        draws = self.model.policy(actor, observations).sample(key)
+        return self.model.head.action(draws), draws, Carry(carry.seed, carry.calls + 1)
+
+    def draws_for(self, actions: np.ndarray) -> np.ndarray:
+        return self.model.head.draws_for(actions)
+
+    def cut_episodes(self, state: State, cut: Array) -> State:
+        """The newest step has its bootstrap already. Before a rollout's first there is none."""
+        training, rollout = state
+        newest = jnp.arange(len(rollout.ended)) == training.rows - 1
+        running = jnp.where(cut & (training.rows == 0), 0.0, training.running_returns)
+        ended = rollout.ended | (newest[:, None] & cut[None])
+        return State(training._replace(running_returns=running), rollout._replace(ended=ended))
+
+    def observe(self, state: State, block: Transitions, rows: Array) -> State:
+        training, rollout = state
+        index, filled = jnp.arange(len(block.valid)), training.rows + rows
+        bootstraps = self._bootstraps(training.weights, block, rows)
+        new = Rollout(
+            block.observations, block.actions, block.rewards, block.ended, bootstraps, block.valid
+        )
+
+        def append(row: Array, rollout: Rollout) -> Rollout:  # A scatter is slow on images.
+            return jax.tree.map(
+                lambda old, x: old.at[training.rows + row].set(x[row]), rollout, new
+            )
+
+        rollout = jax.lax.fori_loop(0, rows, append, rollout)
+        # So that a checkpoint does not show where an earlier one was made.
+        needed = rollout.ended | (index == filled - 1)[:, None]
+        rollout = rollout._replace(bootstraps=jnp.where(needed, rollout.bootstraps, 0))
+        return State(training._replace(rows=filled), rollout)
+
+    def _bootstraps(self, weights: Weights, block: Transitions, rows: Array) -> Array:
+        """V(s′) [T, E], computed only in the newest row and in those where a time limit fell."""
+        index = jnp.arange(len(block.valid))
+        needed = (block.ended & ~block.terminated).any(1) | (index == rows - 1)
+        (which,) = jnp.nonzero(needed, size=len(index))
+
+        def fill(i: Array, values: Array) -> Array:
+            following = jax.tree.map(lambda x: x[which[i]], block.next_observations)
+            return values.at[which[i]].set(self.model.predict(weights, following)[1])
+
+        values = jax.lax.fori_loop(0, needed.sum(), fill, jnp.zeros_like(block.rewards))
+        return jnp.where(block.terminated, 0, values)
+
+    def update(self, state: State, pace: Array) -> State:
+        return state._replace(training=update(self.model, *state, pace))
+
+    def diagnostics(self, state: State) -> Metrics:
+        return {}

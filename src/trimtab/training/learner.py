@@ -1,0 +1,390 @@
+"""The one stateful object of training. It decides when the agent acts, observes and updates.
+
+Steps gather on the host until they make a block: one step, a chunk or a rollout. One compiled call
+then stores the block, and does the updates that are due.
+"""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from trimtab import backend, compilation_cache
+from trimtab.agents.compiled import CompiledAgent, compile_agent
+from trimtab.agents.interface import State
+from trimtab.agents.policy import Policy, PolicySpec
+from trimtab.config.fields import parse
+from trimtab.config.off_policy import OffPolicyConfig
+from trimtab.config.on_policy import OnPolicyConfig
+from trimtab.errors import UsageError, diverged, warn
+from trimtab.networks.interface import NetworkFactory
+from trimtab.packing import from_bytes, to_bytes
+from trimtab.runs import arrays
+from trimtab.runs.checkpoint import Checkpoints, Saved
+from trimtab.seeding import MAX_SEED
+from trimtab.training import first_weights, own_folder, own_loop
+from trimtab.training.background import Background
+from trimtab.training.buffers import buffer_for
+from trimtab.training.device import Device, Direct, Server, act_with
+from trimtab.training.group import Lane
+from trimtab.types import Observations, Transitions
+
+
+class Learner:
+    """An agent that learns from a loop of your own: call `act`, step, and call `observe`.
+
+    Args:
+        agent: A preset's name or a config. Further keyword arguments override its settings.
+        observation_space: The Gymnasium space of one environment's observations.
+        action_space: That of its actions.
+        seed: Decides everything random in the learner.
+        init_from: A run or a policy, or its path, whose networks and normaliser to start from.
+        network: A function `(role, outputs) -> Network` that replaces the built-in networks.
+        realtime: With `chunk_updates`, skip the updates that the machine has no time for, so that
+            `observe` never waits either.
+    """
+
+    step: int
+    """The steps observed so far, summed over environments."""
+    _spec: PolicySpec
+    _compiled: CompiledAgent
+    _draws: np.ndarray  # Behind the latest actions.
+    _published: tuple[Any, dict[str, float]]  # The actor and the metrics after the latest chunk.
+    _own_steps: own_loop.OwnSteps
+
+    def __init__(
+        self,
+        agent: str | OffPolicyConfig | OnPolicyConfig,
+        observation_space: Space,
+        action_space: Space,
+        *,
+        seed: int = 0,
+        init_from: Policy | str | os.PathLike[str] | None = None,
+        network: NetworkFactory | None = None,
+        realtime: bool = False,
+        **settings: Any,
+    ):
+        seed = parse("seed", seed, least=0, most=MAX_SEED)
+        config, start = first_weights.prepare(agent, settings, init_from, network)
+        spec = own_loop.spec_for(config, settings, observation_space, action_space, network)
+        with compilation_cache.in_use(), backend.within_memory():
+            self._set_up(spec, math.inf, None)
+            self._start(seed, start)
+            self._open_to_user(realtime, own_folder.OwnFolder.new(spec, seed, init_from))
+
+    def act(self, observation: Any) -> Any:
+        """The exploring action for an observation, or with `num_envs` above 1 for a batch."""
+        steps = self._own_steps
+        return steps.action(self._act(steps.observations(observation, self.step), steps.first))
+
+    def observe(
+        self,
+        observation: Any,
+        action: Any,
+        reward: Any,
+        next_observation: Any,
+        terminated: Any,
+        truncated: Any,
+    ) -> None:
+        """Store a step, with the action that was really taken, and do the updates that are due.
+
+        At an episode's end, `next_observation` is its final one, and not that of the next reset.
+        """
+        given = observation, action, reward, next_observation, terminated, truncated
+        new, changed, cut = self._own_steps.transitions(self.step, *given)
+        if changed.any():
+            draws = self._compiled.agent.draws_for(new.actions)
+            self._draws = np.where(changed[:, None], draws, self._draws)
+        if cut.any():
+            self._cut_episodes(cut)
+        self._observe(new)
+
+    def set(self, **settings: Any) -> None:
+        """Change learning rates, or other settings that are numbers, from the next update on."""
+        before, config = self.config, self.config._changed(settings)
+        if names := [name for name in settings if getattr(config, name) != getattr(before, name)]:
+            if config._structure() != before._structure():
+                training = backend.to_numpy(self._training())
+                self._compiled = compile_agent(config, self._spec.spaces, self._spec.network)
+                self._device.put(self._compiled, training)
+            self._spec = self._spec.with_config(config)
+            now, then = ({name: getattr(one, name) for name in names} for one in (config, before))
+            self._changes.append({"step": self.step, "set": now, "before": then})
+
+    @property
+    def config(self) -> Any:
+        """The `OffPolicyConfig` or `OnPolicyConfig`, as it is now."""
+        return self._spec.config
+
+    @property
+    def policy(self) -> Policy:
+        """A copy of the policy as it is now. It waits for updates in the background."""
+        return Policy(self._spec, checked(self.step, self._training()).weights, self.step)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The losses and the like, and the count of `updates`. It waits for no chunk."""
+        found = self._published[1] if self._chunked else _metrics(self._training())
+        pace = {"pace": self.config._pace(self._block_start)} if self.config.anneal else {}
+        return pace | found if found["updates"] else {"updates": 0}
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a run folder. Saving to it again needs no `overwrite`, and adds what is new."""
+        self._flush()
+        named = arrays.nest("own_loop", self._own_steps.snapshot())
+        save = functools.partial(self._save, named=named, metadata={})
+        self._own_folder.save(path, overwrite, self.policy, self._changes, save)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        network: NetworkFactory | None = None,
+        realtime: bool = False,
+    ) -> "Learner":
+        """Go on from a folder that `save` or `trimtab.train` wrote, with its replay."""
+        with compilation_cache.in_use(), backend.within_memory():
+            with own_folder.opened(path, network) as (folder, spec, checkpoints, saved):
+                learner = cls._for_run(spec, math.inf, None)
+                learner._restore(saved, checkpoints, folder.changes)
+            learner._open_to_user(realtime, folder)
+        learner._own_steps.restore(arrays.under("own_loop", saved.named))
+        return learner
+
+    def __repr__(self) -> str:
+        return f"<Learner of {self.config.name} at step {self.step:,}>"
+
+    # The rest is for `training/`. It takes checked batches [E, ...], in the agent's own units.
+
+    @classmethod
+    def _for_run(cls, spec: PolicySpec, steps: float, lane: Lane | None) -> "Learner":
+        """`_start` or `_restore` comes next."""
+        learner = cls.__new__(cls)
+        learner._set_up(spec, steps, lane)
+        return learner
+
+    def _set_up(self, spec: PolicySpec, steps: float, lane: Lane | None) -> None:
+        config = spec.config
+        first_weights.check_networks(spec)
+        self._buffer = buffer_for(config, spec.spaces, steps)
+        self._spec = spec
+        self._compiled = compile_agent(config, spec.spaces, spec.network)
+        self._changes: list[dict[str, Any]] = []
+        self._chunked = bool(getattr(config, "chunk_updates", 0))
+        self._random_steps, self._length = getattr(config, "random_steps", 0), config._block_length
+
+        self._no_step = self._compiled.messages.no_step
+        self._pending: list[Transitions] = []
+        self._cut: np.ndarray | None = None  # Episodes that broke off before the pending steps.
+        self._draws = self._no_step.actions
+        self._chosen: np.ndarray | None = None  # Actions from a checkpoint of format 1.
+        self.step = self._updates = 0
+        self._block_start = self._rows = 0  # The block's first step, and its rows on the device.
+
+        stepwise = not (self._chunked or config._whole_blocks)
+        served = stepwise and self._compiled.agent.serial and not lane
+        self._device: Device = lane or (Server() if served else Direct())
+        self._overlaps = served or backend.device_name() != "cpu"  # Whether `learn` returns early.
+        native = self._compiled.model.networks.native
+        self._background = Background(max(1, config.num_workers) if native else 0)
+        self._run: Callable[[Callable[[], None]], None] = lambda job: job()
+        self._deferred: Callable[[], None] | None = None  # It starts after the next `_act`.
+        self._realtime = self._skipped = False
+
+    def _start(self, seed: int, init_from: Policy | None) -> None:
+        weights = init_from and first_weights.borrow(init_from, self._spec)
+        self._device.change_buffer(lambda _: self._buffer.empty())
+        self._take_over(*self._compiled.init(self._spec.numbers, seed, weights))
+
+    def _take_over(self, training: Any, carry: Any) -> None:
+        self._carry, self._updates = to_bytes(carry), int(training.updates)
+        self._device.put(self._compiled, training)
+        if self._chunked:
+            self._publish()
+            self._actor = self._published[0]
+
+    def _open_to_user(self, realtime: bool, folder: own_folder.OwnFolder) -> None:
+        self._realtime = parse("realtime", realtime, bool)
+        if self._realtime and not self._chunked:
+            raise UsageError("realtime needs an off-policy agent with chunk_updates, such as 20.")
+        self._own_steps, self._own_folder = own_loop.OwnSteps(self._spec), folder
+        if isinstance(self._device, Direct):
+            self._run = self._background.run
+        # These compile now, and not in the user's control loop.
+        carry, self._chosen = self._carry, None
+        self._act(self._no_step.observations, self._no_step.valid)
+        self._run(self._job([], self._no_step.ended, 0, 1.0))
+        self._carry = carry
+
+    def _act(self, observations: Observations, first: np.ndarray) -> np.ndarray:
+        if (actions := self._chosen) is not None:
+            self._draws, self._chosen = actions, None
+            return actions
+        compiled, random = self._compiled, self.step < self._random_steps
+        message = compiled.messages.act(
+            self._spec.numbers, self._carry, observations, first, random
+        )
+        if self._chunked:
+            reply = act_with(compiled, self._actor, message)
+        else:
+            self._background.wait()
+            reply = self._device.act(self._updates, message)
+        if job := self._deferred:
+            self._deferred = None
+            self._run(job)
+        actions, self._draws, finite, self._carry = compiled.messages.read_reply(reply)
+        if not finite:
+            raise diverged(self.step, "the policy's action")
+        return actions
+
+    def _observe(self, new: Transitions) -> None:
+        self._pending.append(new._replace(actions=self._draws))
+        self.step += new.valid.tolist().count(True)
+        if self._rows + len(self._pending) == self._length:
+            self._hand_over()
+
+    def _cut_episodes(self, cut: np.ndarray) -> None:
+        """These environments' open episodes were lost, and new ones have begun."""
+        self._chosen = None
+        if self._pending:
+            last = self._pending[-1]
+            self._pending[-1] = last._replace(ended=last.ended | cut)
+        else:
+            self._cut = cut if self._cut is None else self._cut | cut
+
+    def _hand_over(self) -> None:
+        """Send the pending steps to the device, with the updates that they make due."""
+        config, steps, cut = self.config, self._pending, self._cut
+        due, pace = 0, config._pace(self._block_start)
+        self._pending, self._cut, self._rows = [], None, self._rows + len(steps)
+        if self._rows == self._length or not config._whole_blocks:
+            due = config._updates_between(self._block_start, self.step)
+            self._block_start, self._rows = self.step, 0
+        if self._chunked:
+            self._start_chunk(steps, cut, due, pace)
+            return
+        self._settle()
+        delay = getattr(config, "delay", 1)
+        same_actor = (self._updates + due) // delay == self._updates // delay
+        if not (due and same_actor and self._overlaps):
+            self._run(self._job(steps, cut, due, pace))
+        elif config.normalize_observations:  # The next action depends on this step's statistics.
+            self._run(self._job(steps, cut, 0, pace))
+            self._deferred = self._job([], None, due, pace)
+        else:
+            self._deferred = self._job(steps, cut, due, pace)
+
+    def _start_chunk(self, steps: list[Transitions], cut: Any, due: int, pace: float) -> None:
+        """The thread trains on chunk k while chunk k + 1 is collected, by the actor as it stood
+        after chunk k − 1. That lag is fixed, so timing never changes a result."""
+        if not (self._realtime and self._background.busy):
+            self._background.wait()
+        elif due:
+            due, said, self._skipped = 0, self._skipped, True
+            if not said:
+                warn("Updates are slower than steps, so some are skipped. Lower updates_per_step.")
+        self._actor = self._published[0]
+        self._background.start(self._job(steps, cut, due, pace))
+
+    def _job(self, steps: list[Transitions], cut: Any, due: int, pace: float) -> Callable[[], None]:
+        message = self._compiled.messages.learn(self._spec.numbers, pace, steps)
+
+        def learn() -> None:
+            if cut is not None:
+                self._buffer.make_room(self._device, [self._no_step._replace(ended=cut)])
+                self._device.change_buffer(functools.partial(self._with_cut, cut))
+            self._buffer.make_room(self._device, steps)
+            self._device.learn(self._updates, due, message)
+            self._updates += due
+            if self._chunked:
+                self._publish()
+
+        return learn
+
+    def _with_cut(self, cut: np.ndarray, buffer: Any) -> Any:
+        training, buffer = self._compiled.cut_episodes(State(self._device.get(), buffer), cut)
+        self._device.put(self._compiled, backend.to_numpy(training))
+        return buffer
+
+    def _publish(self) -> None:
+        """A chunk is collected on the CPU, where a single action is cheapest."""
+        training = self._device.get()
+        actor = self._compiled.model.policy_weights(training.weights)
+        self._published = backend.to_host(actor), _metrics(training)
+
+    def _settle(self) -> None:
+        """Finish all that was handed over."""
+        self._background.wait()
+        if job := self._deferred:
+            self._deferred = None
+            self._run(job)
+
+    def _training(self) -> Any:
+        """The training state. Its large arrays stay on the device, until the next update."""
+        self._settle()
+        return self._device.get()
+
+    def _diagnostics(self) -> dict[str, float]:
+        training = checked(self.step, self._training())
+        with self._device.buffer() as buffer:
+            measured = self._compiled.diagnostics(self._spec.numbers, State(training, buffer))
+            return {name: float(value) for name, value in measured.items()}
+
+    def _close(self) -> None:
+        self._background.close()
+        self._device.close()
+
+    def _flush(self) -> None:
+        if self._pending or self._cut is not None:
+            self._hand_over()
+
+    def _save(self, checkpoints: Checkpoints, named: arrays.Named, metadata: Any) -> None:
+        """Write a checkpoint, with the caller's arrays and metadata."""
+        self._flush()
+        own = arrays.by_name({"training": self._training(), **self._carried()})
+        spaces, changes = self._spec.spaces.to_dict(), len(self._changes)
+        metadata = {**metadata, "step": self.step, "spaces": spaces, "changes": changes}
+        with self._device.buffer() as buffer:
+            rollout, rings = self._buffer.snapshot(buffer, self._rows)
+            own |= arrays.nest("rollout", rollout)
+            checkpoints.save(named | arrays.nest("learner", own), metadata, rings)
+
+    def _carried(self) -> dict[str, Any]:
+        actor = self._actor if self._chunked else None
+        carry = from_bytes(self._compiled.carry_template, np.frombuffer(self._carry, np.uint8))
+        return {"carry": carry, "actor": actor, "chosen": self._chosen}
+
+    def _restore(self, saved: Saved, checkpoints: Checkpoints, changes: list[Any]) -> None:
+        compiled, named = self._compiled, arrays.under("learner", saved.named)
+        rollout, self._chosen = arrays.under("rollout", named), named.pop("chosen", None)
+        template = {"training": compiled.template, "carry": compiled.carry_template}
+        if self._chunked:
+            template["actor"] = compiled.model.policy_weights(compiled.template.weights)
+        with checkpoints.fitting():
+            own = arrays.fill(
+                template, {k: named[k] for k in named if not k.startswith("rollout/")}
+            )
+            self._device.change_buffer(lambda _: self._buffer.restore(rollout, checkpoints))
+        self._take_over(own["training"], own["carry"])
+        self._actor = backend.to_host(own.get("actor"))
+        self.step, self._changes = saved.metadata["step"], changes
+        held = rollout.get("valid", np.zeros(0, bool))
+        self._block_start, self._rows = self.step - int(held.sum()), len(held)
+
+
+def _metrics(training: Any) -> dict[str, float]:
+    found = {name: float(value) for name, value in training.metrics.items()}
+    return found | {"updates": int(training.updates)}
+
+
+def checked(step: int, training: Any) -> Any:
+    """Either family's training state, if its metrics and weights are finite."""
+    for name, array in arrays.by_name({**training.metrics, **training.weights._asdict()}).items():
+        if not np.isfinite(array).all():
+            raise diverged(step, name)
+    return training

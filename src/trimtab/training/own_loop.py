@@ -1,0 +1,132 @@
+"""Checks what the user's own loop gives a `Learner`, as the adapters check an environment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trimtab.agents.policy import PolicySpec
+from trimtab.config.common import Config, cap_defaults
+from trimtab.envs.batch import column
+from trimtab.envs.describe import describe
+from trimtab.envs.preprocessing import needs_preprocessing
+from trimtab.errors import UsageError, warn
+from trimtab.networks.interface import NetworkFactory
+from trimtab.runs import arrays
+from trimtab.spaces import Unusable
+from trimtab.types import Observations, Transitions
+
+_NAME = "of your own loop"
+_OF_TRAIN = (
+    *("eval_every", "log_every", "checkpoint_every", "diagnostics_every"),
+    *("value_bias", "num_workers"),
+)
+_BREAKS_IN_A_ROW = 10
+
+
+def spec_for(
+    config: Config,
+    settings: Mapping[str, Any],
+    observation_space: Any,
+    action_space: Any,
+    network: NetworkFactory | None,
+) -> PolicySpec:
+    for name in _OF_TRAIN:
+        if name in settings and getattr(config, name):
+            raise UsageError(f"{name} is for train. With a Learner, your own loop does that.")
+    if needs_preprocessing(config):
+        raise UsageError(
+            "pixels and action_repeat change the environment, and a Learner has none. Do that in "
+            "your loop, and give it the spaces that result."
+        )
+    if config.anneal and config.anneal_steps is None:
+        raise UsageError(
+            "A Learner does not know how long it will run, so anneal needs anneal_steps."
+        )
+    config = cap_defaults(config, num_envs=1, num_workers=0)
+    spaces = describe(_NAME, observation_space, action_space, config)
+    return PolicySpec(config, spaces, network, {"name": _NAME, "kwargs": {}, "importable": False})
+
+
+class OwnSteps:
+    def __init__(self, spec: PolicySpec):
+        self._spaces, self._size = spec.spaces, spec.config.num_envs
+        self.first = np.ones(self._size, bool)  # Whether the next action is its episode's first.
+        self._expected: Observations | None = self._spaces.zeros(self._size)
+        self._proposed: tuple[np.ndarray, np.ndarray] | None = None  # In both units.
+        self._single, self._breaks = True, 0
+
+    def observations(self, given: Any, step: int) -> Observations:
+        try:
+            batch, self._single = self._take(given)
+        except Unusable as error:
+            raise UsageError(f"The learner cannot act at step {step + 1:,}: {error}.") from None
+        return batch
+
+    def _take(self, given: Any) -> tuple[Observations, bool]:
+        is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
+        if is_pair and self._spaces.parts[0].path[:1] != (0,):  # Unless its space is a Tuple.
+            raise Unusable("this is (observation, info); pass the observation alone")
+        batch, single = self._spaces.take_any(given)
+        if (size := len(next(iter(batch.values())))) != self._size:
+            raise Unusable(f"it was given {size} observation(s), and num_envs is {self._size}")
+        return batch, single
+
+    def action(self, actions: np.ndarray) -> Any:
+        space = self._spaces.action
+        scaled = space.scale(actions)
+        self._proposed = actions, scaled.copy()  # A safety filter may work in place.
+        return space.each(scaled)[0] if self._single else scaled
+
+    def transitions(self, step: int, *given: Any) -> tuple[Transitions, np.ndarray, np.ndarray]:
+        """Also where the action is not the one proposed [E], and where an episode broke off [E]."""
+        observation, action, reward, next_observation, terminated, truncated = given
+        size, space, which = self._size, self._spaces.action, ""
+        try:
+            observations, _ = self._take(observation)
+            values = space.take(action, size)
+            rewards = column(reward, "the reward", size).astype(np.float32)
+            terminated = column(terminated, "terminated", size) != 0
+            ended = terminated | (column(truncated, "truncated", size) != 0)
+            which = "in next_observation, "
+            following, _ = self._take(next_observation)
+        except Unusable as error:
+            raise UsageError(
+                f"The learner cannot store step {step + 1:,}: {which}{error}."
+            ) from None
+        actions, changed = space.unscale(values), np.ones(size, bool)
+        if self._proposed:
+            changed = _differ(values, self._proposed[1])
+            actions = np.where(changed[:, None], actions, self._proposed[0])
+        cut = self._broke_off(observations)
+        self._expected, self.first, self._proposed = following, ended, None
+        valid = np.ones(size, bool)
+        new = Transitions(observations, actions, rewards, following, terminated, ended, valid)
+        return new, changed, cut
+
+    def _broke_off(self, observations: Observations) -> np.ndarray:
+        """A step that does not start where the last one led begins a new episode."""
+        if (expected := self._expected) is None:
+            return np.ones(self._size, bool)
+        differing = [_differ(observations[name], expected[name]) for name in observations]
+        cut = np.any(differing, axis=0) & ~self.first
+        self._breaks = self._breaks + 1 if cut.any() else 0
+        if self._breaks == _BREAKS_IN_A_ROW:
+            warn(
+                "Each observation differs from the next_observation before it, so every step "
+                "counts as an episode that was cut off. Read the sensors once per step, and pass "
+                "that reading in both places."
+            )
+        return cut
+
+    def snapshot(self) -> arrays.Named:
+        return arrays.by_name({"first": self.first, "observations": self._expected})
+
+    def restore(self, named: arrays.Named) -> None:
+        """A folder that `train` wrote has none of these, and its open episodes end."""
+        self._expected = arrays.under("observations", named) or None
+        self.first = named.get("first", self.first)
+
+
+def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first != second).reshape(len(first), -1).any(1)
