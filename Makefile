@@ -5,10 +5,12 @@ BIN := $(VENV)/bin
 KERNELS := $(wildcard kernels/*)
 CPP := $(filter %.cc %.h,$(KERNELS)) tests/kernels/stress.cc
 
-.PHONY: demo test test-slow test-kernels gpu-check lint benchmark time-to-score figures
+.PHONY: demo test test-slow test-kernels gpu-check lint benchmark suite figures
 
-demo: $(VENV)/.core
-	$(BIN)/trimtab train sprint HalfCheetah-v5 --steps 200k --out runs/demo --overwrite
+# A machine without OpenGL is told what to install for the video, and still has its run.
+demo: $(VENV)/.video
+	$(BIN)/trimtab train sprint HalfCheetah-v5 --time 1m --out runs/demo --overwrite
+	-$(BIN)/trimtab eval runs/demo --episodes 1 --max-steps 200 --video runs/demo.mp4
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2 --dist worksteal
@@ -32,15 +34,15 @@ lint: $(VENV)/.lint
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.speed
 
-time-to-score: $(VENV)/.benchmark
-	$(BIN)/python -m benchmarks.time_to_score
+suite: $(VENV)/.benchmark
+	$(BIN)/python -m benchmarks.suite runs/suite.csv
 
 # Redraws the figure $(2) of benchmarks/results/$(1).csv, as docs/figures/$(1).svg.
 draw = $(BIN)/trimtab report benchmarks/results/$(1).csv --out runs/figures/$(1).html \
 	--figures runs/figures/$(1) && cp runs/figures/$(1)/$(2).svg docs/figures/$(1).svg
 
 figures: $(VENV)/.plots
-	$(call draw,time_to_score,HalfCheetah-v5-returns)
+	$(call draw,suite,HalfCheetah-v5-returns)
 	$(call draw,breakout,ALE-Breakout-v5-returns)
 	$(call draw,td3_half_cheetah,HalfCheetah-v5-returns)
 	$(call draw,half_cheetah,HalfCheetah-v5-returns)
@@ -54,6 +56,6 @@ $(VENV)/.core: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(addprefix $(VENV)/.,test lint benchmark plots): $(VENV)/.%: pyproject.toml $(KERNELS) | $(BIN)/python
+$(addprefix $(VENV)/.,test lint benchmark plots video): $(VENV)/.%: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

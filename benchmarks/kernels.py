@@ -45,7 +45,6 @@ def _untrained(agent: str) -> Case:
 
 
 _MAIN = [Case(name) for name in ("sprint", "td3", "sac", "td3-paper")]
-_MAIN.insert(1, Case("sprint", settings=(("hidden", (128, 128)), ("batch_size", 256))))
 SUITES = {
     "trained": [case._replace(updates=20_000) for case in _MAIN],
     "untrained": [_untrained(agent) for agent in PRESETS],

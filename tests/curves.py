@@ -3,6 +3,7 @@
 import csv
 
 import trimtab
+from trimtab.config.editions import current_edition
 from trimtab.runs.folder import RunFolder
 from trimtab.types import Evaluation
 
@@ -35,6 +36,7 @@ def write_run(
     config = trimtab.preset(agent).replace(**settings)._fit_to_run(steps)
     record = dict(agent=agent, seed=seed, steps=steps, step=steps, status=status, error=error)
     record |= dict(env={"name": env, "kwargs": {}}, eval_env=None, resumes=[])
+    record |= dict(family=config.family, edition=current_edition(agent))
     folder.write_record(record | {"settings": config.to_dict()} | dict(more))
     folder.write_evaluations([Evaluation(s, s / 10, (r,), (1,)) for s, r in curve.items()])
     return folder

@@ -42,12 +42,13 @@ def run_examples(tmp_path, monkeypatch):
     """Runs the pages in one folder, with short runs and small networks."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    sys.modules.pop("my_robot", None)  # Other tests write one too.
     real, names = trimtab.train, {}
     for seed in range(3):
         (folder := Path(f"logs/{seed}")).mkdir(parents=True)
         np.savez(folder / "evaluations.npz", timesteps=[80, 160], results=[[-9, -7], [-seed, -5]])
 
-    def short(agent, env, steps, **settings):
+    def short(agent, env, steps=None, **settings):
         small = dict(hidden=(8, 8), eval_episodes=1, diagnostics_every=0)
         return real(agent, env, 160, **settings | small)
 

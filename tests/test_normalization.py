@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
 from trimtab import normalization
 
@@ -17,6 +18,33 @@ def test_moments_match_numpy_at_any_scale(scale):
     np.testing.assert_allclose(
         normalization.standardize(moments, np.float32(values[valid])), expected, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+@pytest.mark.parametrize("rows", [1, 50])
+def test_only_heavy_tails_widen_the_spread_and_at_any_scale(scale, rows):
+    rng, size = np.random.default_rng(0), 1_000
+    drifting = rng.laplace(size=size) + np.linspace(0, 3, size)
+    values = scale * np.stack([drifting, rng.random(size) < 0.1, 50 + rng.random(size)], 1)
+    valid = rng.random(size) < 0.8
+    valid[:rows], values[~valid] = False, 0
+    moments = normalization.init_moments(3, tails=True)
+    for batch in zip(np.float32(values).reshape(-1, rows, 3), valid.reshape(-1, rows), strict=True):
+        moments = jax.jit(normalization.update_moments)(moments, *batch)
+    widening = stats.kurtosis(values[valid], fisher=False) / 3
+    assert list(widening > 1) == [True, True, False]
+    expected = values[valid].std(0) * np.maximum(widening, 1)
+    np.testing.assert_allclose(normalization.spread(moments), expected, rtol=2e-3)
+
+
+def test_one_glitch_hardly_widens_the_spread():
+    values = np.random.default_rng(0).normal(size=(20, 1_000, 1)).astype(np.float32)
+    values[10, 0] = 100
+    moments = normalization.init_moments(1, tails=True)
+    for batch in values:
+        moments = jax.jit(normalization.update_moments)(moments, batch, np.ones(1_000, bool))
+    assert stats.kurtosis(values.ravel()) > 1_000
+    assert normalization.spread(moments) == pytest.approx(values.std(), rel=0.1)
 
 
 def test_a_constant_feature_stays_near_zero_and_outliers_are_clipped():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import trimtab
-from tests.helpers import box, spaces_of
+from tests.helpers import assert_close, box, spaces_of
 from trimtab.replay import ring
 from trimtab.replay.samplers import Uniform
 from trimtab.training import buffers
@@ -99,6 +99,17 @@ def test_every_held_transition_equals_a_plain_loop(stack, n_step, seed, chunks, 
     for _ in range(chunks):
         buffer = store(buffer, stream.chunk())
     stream.check(gather, buffer, 7, n_step)
+
+
+def test_old_transitions_take_one_step():
+    spaces, store, gather = functions(1, 3)
+    stream = Stream(0, 1, end_chance=0, valid_chance=1)
+    buffer = store(store(ring.init(spaces, ENVS, 9, 12), stream.chunk()), stream.chunk())
+    where = np.arange(8), np.ones(8, int)
+    batch = ring.gather(spaces, buffer, *where, 3, GAMMA, n_step_age=5 * ENVS)
+    np.testing.assert_allclose(batch.discounts, GAMMA ** np.array([1, 1, 1, 3, 3, 3, 2, 1]), 1e-6)
+    single, triple = functions(1, 1)[2](buffer, *where), gather(buffer, *where)
+    assert_close(batch[:5], jax.tree.map(lambda a, b: np.r_[a[:3], b[3:]], single[:5], triple[:5]))
 
 
 def test_cutting_an_episode_keeps_its_last_observation():

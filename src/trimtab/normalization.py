@@ -14,6 +14,7 @@ class Moments(NamedTuple):
     count: Array  # []
     mean: Array  # [D]
     variance: Array  # [D]
+    tails: Array = None  # [2, D], the skewness and the kurtosis, if those are kept.
 
 
 class ReturnScale(NamedTuple):
@@ -21,8 +22,9 @@ class ReturnScale(NamedTuple):
     peak: Array  # Its largest magnitude.
 
 
-def init_moments(size: int) -> Moments:
-    return Moments(jnp.int32(0), jnp.zeros(size, jnp.float32), jnp.ones(size, jnp.float32))
+def init_moments(size: int, tails: bool = False) -> Moments:
+    higher = jnp.zeros((2, size), jnp.float32) if tails else None
+    return Moments(jnp.int32(0), jnp.zeros(size, jnp.float32), jnp.ones(size, jnp.float32), higher)
 
 
 def update_moments(moments: Moments, values: Array, valid: Array) -> Moments:
@@ -34,18 +36,42 @@ def update_moments(moments: Moments, values: Array, valid: Array) -> Moments:
     count = moments.count + added
     share, shift = (added / jnp.maximum(count, 1)).astype(jnp.float32), mean - moments.mean
     variance = (1 - share) * (moments.variance + share * shift**2) + share * variance
-    return Moments(count, moments.mean + share * shift, variance)
+    merged = Moments(count, moments.mean + share * shift, variance)
+    if moments.tails is None:
+        return merged
+    # Clipped, or else one glitch of a sensor would silence its feature for good.
+    z = jnp.clip((values - merged.mean[None]) / _standard_deviation(merged)[None], -CLIP, CLIP)
+    new = jnp.stack([(weights * z**3).sum(0), (weights * z**4).sum(0)])
+    return merged._replace(tails=(1 - share) * _tails_about(merged, moments) + share * new)
 
 
-def standard_deviation(moments: Moments) -> Array:
+def _tails_about(new: Moments, old: Moments) -> Array:
+    """The old values' mean z³ and z⁴, with z by the new mean and standard deviation."""
+    unit, (skewness, kurtosis) = _standard_deviation(new), old.tails
+    shift, variance = (old.mean - new.mean) / unit, old.variance / unit**2
+    ratio = jnp.where(old.variance > 0, _standard_deviation(old) / unit, 0.0)
+    third, fourth = skewness * ratio**3, kurtosis * ratio**4
+    fourth += 4 * shift * third + 6 * shift**2 * variance + shift**4
+    third += 3 * shift * variance + shift**3
+    return jnp.where(old.count > 0, jnp.stack([third, fourth]), 0.0)
+
+
+def _standard_deviation(moments: Moments) -> Array:
     """[D]. Its floor is relative: an absolute one would set a scale."""
     floored = jnp.maximum(jnp.sqrt(moments.variance), 1e-5 * jnp.abs(moments.mean))
     return jnp.where(floored > 0, floored, 1.0)
 
 
+def spread(moments: Moments) -> Array:
+    """[D]. The standard deviation, times a third of the kurtosis where that is kept and is more."""
+    if moments.tails is None:
+        return _standard_deviation(moments)
+    return _standard_deviation(moments) * jnp.maximum(moments.tails[1] / 3, 1)
+
+
 def standardize(moments: Moments, values: Array) -> Array:
-    """values [B, D] in standard deviations from the mean, clipped."""
-    return jnp.clip((values - moments.mean[None]) / standard_deviation(moments)[None], -CLIP, CLIP)
+    """values [B, D] in spreads from the mean, clipped."""
+    return jnp.clip((values - moments.mean[None]) / spread(moments)[None], -CLIP, CLIP)
 
 
 def init_return_scale() -> ReturnScale:

@@ -1,7 +1,7 @@
 """The family's equations once more, in float64 NumPy, sharing no code with the learner."""
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 
 def forward(net, x, action=None, action_layer=0, training=False):
@@ -42,7 +42,9 @@ class Reference:
         ]
         self.s, self.s2 = batch.observations["observation"], batch.next_observations["observation"]
         if config.normalize_observations:
-            _, mean, variance = self.weights.normalizer["observation"]
+            _, mean, variance, tails = self.weights.normalizer["observation"]
+            if config.normalize_tails:
+                variance = variance * np.maximum(tails[1] / 3, 1) ** 2
             self.s, self.s2 = (
                 np.clip((x - mean) / np.sqrt(variance), -10, 10) for x in (self.s, self.s2)
             )
@@ -52,7 +54,24 @@ class Reference:
             self.factor /= max(np.sqrt(scale.moments.variance[0]), scale.peak / 4)
 
     def q(self, critic, s, a, training=False):
-        return forward(critic, s, a, self.c.action_layer, training)[:, 0]
+        return self.value(self.outputs(critic, s, a, training))
+
+    def outputs(self, critic, s, a, training):
+        return forward(critic, s, self.c.action_scale * a, self.c.action_layer, training)
+
+    def support(self):
+        return self.c.reward_scale * np.linspace(-5, 5, self.c.bins)
+
+    def value(self, outputs):
+        return special.softmax(outputs, 1) @ self.support() if self.c.bins else outputs[:, 0]
+
+    def loss(self, outputs, y):
+        if not self.c.bins:
+            return np.mean((outputs[:, 0] - y) ** 2)
+        z = self.support()
+        wanted = stats.norm.pdf(z[None], np.clip(y, z[0], z[-1])[:, None], 0.75 * (z[1] - z[0]))
+        wanted /= wanted.sum(1, keepdims=True)
+        return -np.mean(np.sum(wanted * special.log_softmax(outputs, 1), 1))
 
     def pi(self, actor, s, training=False):
         outputs = forward(actor, s, training=training)
@@ -82,7 +101,7 @@ class Reference:
         actors = (self.slow if c.target_actor else self.weights).actors
         valuing = self.slow if c.target_critic else self.weights
         if c.value_network:
-            values = [forward(valuing.values[0], self.s2)[:, 0]] * c.critics
+            values = [self.value(forward(valuing.values[0], self.s2))] * c.critics
         elif c.critic_target == "crossed":
             values = [
                 self.soft_value(actors[0], [valuing.critics[1]], self.s2),
@@ -95,12 +114,12 @@ class Reference:
     def critic_loss(self, critics, values):
         pairs = zip(critics, self.targets(), strict=True)
         total = sum(
-            np.mean((self.q(critic, self.s, self.batch.actions, True) - y) ** 2)
+            self.loss(self.outputs(critic, self.s, self.batch.actions, True), y)
             for critic, y in pairs
         )
         for value in values:
             y = self.soft_value(self.weights.actors[0], self.weights.critics, self.s)
-            total += np.mean((forward(value, self.s, training=True)[:, 0] - y) ** 2)
+            total += self.loss(forward(value, self.s, training=True), y)
         return total
 
     def actor_loss(self, actors, critics):

@@ -92,6 +92,7 @@ def check_gradient(loss, nets, adam, l2=0.0):
             for name in ("ddqn-ac", "dq-ac", "ddpg-paper", "ddpg-baseline", "dpg", "sprint")
         ),
         ("sac", dict(critics=3, layer_norm=True, entropy="fixed", alpha=0.3, actor_hidden=(4,))),
+        ("sac-v", dict(bins=7, normalize_rewards=True, reward_scale=2, action_scale=2)),
     ],
 )
 def test_one_update_equals_numpy(agent, settings, monkeypatch):
@@ -135,7 +136,7 @@ def test_one_update_equals_numpy(agent, settings, monkeypatch):
     log_prob = reference.pi(old.actors[0], reference.s, True)[1]
     step = (
         config.alpha_lr
-        * np.sign(log_prob.mean() + 2 * config.target_entropy)
+        * np.sign(log_prob.mean() + 2 * (config.target_entropy + config.extra_entropy))
         * (config.entropy == "learned")
     )
     assert new.log_alpha - old.log_alpha == pytest.approx(step, rel=1e-2)
@@ -153,6 +154,39 @@ def test_one_update_equals_numpy(agent, settings, monkeypatch):
         for was, net in zip(old.actors + old.critics, new.actors + new.critics, strict=True):
             expected = 0.99 * was.state["input_batch_norm"]["mean"] + 0.01 * reference.s.mean(0)
             assert_close(net.state["input_batch_norm"]["mean"], expected)
+
+
+def test_weight_norm_rescales_only_what_a_layer_norm_follows():
+    plain, normed = (
+        updated(*start("td3", layer_norm=True, weight_norm=on)).weights for on in (False, True)
+    )
+    for name, layer in plain.critics[1].params.items():
+        if name in ("dense0", "dense1"):
+            layer = layer | {"weight": layer["weight"] / np.linalg.norm(layer["weight"], axis=0)}
+        assert_close(normed.critics[1].params[name], layer)
+
+
+@pytest.mark.parametrize(("updates", "step"), [(5, 1), (199, 2 / 20), (9_999, 2 / 50)])
+def test_the_average_follows_the_actor_and_changes_no_learning(updates, step):
+    model, state = start("td3", average_actor=50)
+    before = state._replace(average=state.weights.actors, updates=np.int32(updates))
+    after = updated(model, before)
+    expected = jax.tree.map(lambda a, b: a + step * (b - a), before.average, after.weights.actors)
+    assert_close(model.evaluated(after).actors, expected, atol=1e-7)
+    plain_model, plain = start("td3")
+    plain = updated(plain_model, plain._replace(updates=np.int32(updates)))
+    assert_close(after.weights, plain.weights)
+
+
+@pytest.mark.parametrize("pace", [1, 0.25])
+def test_extra_entropy_falls_with_the_rates_and_alpha_keeps_its_own(pace):
+    model, state = start("sac", extra_entropy=0.8)
+    aim = 2 * (-1 + 0.8 * pace)
+    for off in (-0.01, 0.01):
+        log_prob = np.full(SIZE, -(aim + off), np.float32)
+        after = update.update_temperature(model, state, log_prob, pace).weights.log_alpha
+        step = -np.sign(off) * model.config.alpha_lr
+        assert after - state.weights.log_alpha == pytest.approx(step, rel=1e-2)
 
 
 def test_the_actor_and_the_target_networks_wait_for_the_delay():

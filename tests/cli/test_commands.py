@@ -35,6 +35,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         ("train td3 Pendulum-v1 --batch-size 0", "batch_size must be at least 1"),
         ("train td3 Pendulum-v1 --batchsize 8", "Did you mean '--batch-size'"),
         ("train td3 Pendulum-v1 --steps lots", "steps must be a whole number"),
+        ("train td3 Pendulum-v1 --time soon", "90s"),
         ("train td3 Pendulum-v1 --seed -1", "seed must be at least 0"),
         ("train td3 Pendulum-v1 --env-kwargs g=1", "JSON object"),
         ('train td3 Pendulum-v1 --env-kwargs {"mass":1}', "no argument 'mass'"),
@@ -80,6 +81,20 @@ def test_from_a_users_module_to_onnx(tmp_path, capsys):
     assert (result["returns"], result["mean"], result["step"]) == ([10] * 3, 10, 100)
     assert main(["export", run, "policy.onnx"]) == 0
     assert "input observation: float32 [batch, 1]" in capsys.readouterr().out
+
+
+def test_time_comes_from_a_flag_or_a_file_and_resume_takes_a_new_total(tmp_path):
+    def recorded():
+        found = json.loads((tmp_path / "run/run.json").read_text())
+        return found["time"], found["step"]
+
+    (tmp_path / "my.toml").write_text('time = "2h"\nsteps = 20\nhidden = [8]\neval_every = 0\n')
+    command = "train td3 tests.probes:Constant --config my.toml --out run --quiet"
+    assert main(command.split()) == 0 and recorded() == (7_200, 20)
+    assert main([*command.split(), "--overwrite", "--time", "1h30m", "--steps", "20"]) == 0
+    assert recorded() == (5_400, 20)
+    assert main(["resume", "run", "--time", "3h", "--steps", "30", "--quiet"]) == 0
+    assert recorded() == (10_800, 30)
 
 
 def test_a_file_or_a_folder_of_runs_gets_the_name_that_was_meant(tmp_path, capsys):

@@ -12,10 +12,14 @@ from tests.curves import flat, write_csv, write_run
 from tests.helpers import train
 from tests.probes import Constant
 from trimtab import UsageError
+from trimtab.cli.main import main
 from trimtab.comparison import scores
 from trimtab.comparison.curve import Curve
+from trimtab.config.budget import UNLIMITED
+from trimtab.config.editions import edition
 from trimtab.outputs.report import figures
 from trimtab.outputs.report.bands import Line
+from trimtab.types import Evaluation
 
 SEEDED = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 
@@ -159,3 +163,35 @@ def test_the_best_point_is_that_of_the_mean_curve_read_at_every_step(seeds, end)
     values = np.array([np.interp(steps, curve.steps, curve.returns) for curve in curves])
     expected = values[:, values.mean(0).round(9).argmax()]
     assert scores.score(curves, "best", 0, end) == pytest.approx(expected)
+
+
+def test_runs_with_a_time_are_compared_at_equal_time(tmp_path, capsys):
+    """The quick agent is behind at equal steps, and ahead when the time is up."""
+    for seed in range(3):
+        curves = {"td3": {500: 10 + seed, 980: 20 + seed}, "ppo": {500: 1, 9_000 + seed: 50 + seed}}
+        for agent, curve in curves.items():
+            more = dict(steps=UNLIMITED, time=100, cores=1 + (agent == "ppo"), device="cpu")
+            folder = write_run(tmp_path / f"{agent}{seed}", agent, seed, {}, more=more)
+            rows = zip(curve.items(), (40, 99), strict=True)
+            folder.write_evaluations([Evaluation(s, t, (r,), (1,)) for (s, r), t in rows])
+    found = dict(trimtab.compare(tmp_path))
+    rows = {one["agent"]: (one["mean"], one["step"], one["time"]) for one in found["scores"]}
+    assert rows == {"td3": (21, 980, 100), "ppo": (51, 9_001, 100)}
+    assert found["verdicts"][0].endswith("Compared after 1m40s.")
+    (warning,) = found["warnings"]
+    assert "different hardware: cpu with 2 core(s) for ppo" in warning
+    assert [one["mean"] for one in dict(trimtab.compare(tmp_path, at=500))["scores"]] == [1, 11]
+    main(["compare", str(tmp_path), "--curves"])
+    (tmp_path / "curves.csv").write_text(capsys.readouterr().out)
+    assert dict(trimtab.compare(tmp_path / "curves.csv"))["scores"] == found["scores"]
+
+
+def test_two_editions_of_sprint_are_not_seeds_of_one_agent(tmp_path):
+    old = dict(edition=1, settings=edition("sprint", 1)._fit_to_run(100_000).to_dict())
+    for seed in range(2):
+        write_run(tmp_path / f"old/{seed}", "sprint", seed, {100: seed}, more=old)
+        write_run(tmp_path / f"sac/{seed}", "sac", seed, {100: seed})
+        write_run(tmp_path / f"new/{seed}", "sprint", 5 + seed, {100: seed})
+    assert not dict(trimtab.compare(tmp_path / "old", tmp_path / "sac"))["warnings"]
+    agents = {one["agent"] for one in dict(trimtab.compare(tmp_path))["scores"]}
+    assert agents == {"sac", "sprint edition=1", "sprint edition=2"}

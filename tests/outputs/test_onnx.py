@@ -25,7 +25,7 @@ CASES = {
         "sac",
         structured(),
         BOUNDS,
-        dict(normalize_observations=True, layer_norm=True, batch_norm=True),
+        dict(normalize_observations=True, normalize_tails=True, layer_norm=True, batch_norm=True),
     ),
     "images alone": ("td3", IMAGES, BOUNDS, dict(encoder="conv")),
     "shared, unpadded": (

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import trimtab
+from tests.helpers import assert_close
 from tests.studies.running import record, start
 
 RELEASED = Path(__file__).parent / "released"
@@ -60,3 +61,13 @@ def test_a_group_goes_on_as_under_its_release(tmp_path):
         assert record(out / seed)["resumes"][0]["seed_group"] == [0, 1]
         action = AS_RELEASED[f"sac-group/{seed}"][1]
         assert trimtab.load(out / seed)(STATE) == pytest.approx([action], abs=2e-5)
+
+
+def test_todays_sprint_starts_from_a_released_one_with_its_networks():
+    settings = dict(eval_every=0, diagnostics_every=0, actor_lr=0, num_envs=2, progress=False)
+    run = trimtab.train("sprint", "Pendulum-v1", 16, init_from=RELEASED / "format-1", **settings)
+    assert (run.config.hidden, run.config.bins, run.config.layer_norm) == ((4,), 0, False)
+    assert run.config.tau == trimtab.preset("sprint").tau
+    assert_close(run.policy._actor.net, trimtab.load(RELEASED / "format-1")._actor.net)
+    with pytest.raises(trimtab.UsageError, match=r"hidden=\(4,\), and this run has hidden=\(8,\)"):
+        trimtab.train("sprint", "Pendulum-v1", 16, init_from=RELEASED / "format-1", hidden=8)

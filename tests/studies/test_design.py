@@ -1,11 +1,15 @@
+import dataclasses
+
 import pytest
 
 import trimtab
 from tests.curves import write_run
 from trimtab.cli.main import main
+from trimtab.config.budget import UNLIMITED
+from trimtab.config.editions import edition
 from trimtab.studies import design
 from trimtab.studies.jobs import Job
-from trimtab.studies.standing import Standing, standing
+from trimtab.studies.standing import Standing, like_siblings, standing
 from trimtab.studies.units import make_units
 
 BASE = 'agents = ["td3"]\nenvs = ["Pendulum-v1"]\n'
@@ -114,3 +118,41 @@ def test_a_folder_that_began_with_another_start_or_annealing_is_refused(tmp_path
         status("runs/old", "300k")
     with pytest.raises(trimtab.UsageError, match='init_from "runs/old", and this asks for null'):
         status(None, "200k")
+
+
+def test_a_time_replaces_the_steps_of_the_tables_above_it(tmp_path, capsys):
+    text = 'agents = ["td3", "sac"]\nenvs = ["Pendulum-v1"]\nseeds = 1\ntime = "5m"\n'
+    text += "agent.sac.steps = 500"
+    budgets = [(job.steps, job.seconds) for job in jobs_of(tmp_path, text)]
+    assert budgets == [(UNLIMITED, 300), (500, None)]
+    assert {(job.steps, job.seconds) for job in jobs_of(tmp_path, text, time=9)} == {(UNLIMITED, 9)}
+    assert main(["study", str(tmp_path / "my.toml"), "--dry-run"]) == 0
+    assert "2 run(s) and 500 steps and 5m," in capsys.readouterr().out
+    with pytest.raises(trimtab.UsageError, match="vmap needs steps"):
+        trimtab.study(tmp_path / "my.toml", tmp_path / "out", vmap=2)
+
+
+def test_a_timed_run_is_finished_until_it_is_given_more_time(tmp_path):
+    folder = write_run(tmp_path, "td3", 0, {}, more=dict(steps=UNLIMITED, time=60, defaults=[]))
+
+    def status(steps, seconds):
+        return standing(Job("", trimtab.preset("td3"), "E", 0, steps, seconds=seconds), folder)[0]
+
+    assert [status(UNLIMITED, seconds) for seconds in (60, 90)] == ["finished", "unfinished"]
+    with pytest.raises(trimtab.UsageError, match="a time, and this for steps"):
+        status(100_000, None)
+
+
+def test_a_study_of_an_earlier_sprint_goes_on_and_its_new_seeds_match(tmp_path):
+    old = edition("sprint", 1).replace(actor_lr=0.5)
+    settings = old._fit_to_run(100_000).to_dict()
+    del settings["bins"], settings["cooldown"]
+    more = dict(edition=1, settings=settings)
+    folder = write_run(tmp_path / "a/seed-0", "sprint", 0, {}, more=more)
+    asked = trimtab.preset("sprint").replace(actor_lr=0.5)
+    assert asked != old
+    first, added = (Job(f"a/seed-{seed}", asked, "E", seed, 100_000) for seed in (0, 1))
+    assert standing(first, folder).status == "finished"
+    assert like_siblings([added], tmp_path)[0].config == old._fit_to_run(100_000)
+    with pytest.raises(trimtab.UsageError, match=r"tau 0\.02, and this asks for 0\.3"):
+        standing(dataclasses.replace(first, config=asked.replace(tau=0.3)), folder)

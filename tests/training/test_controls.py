@@ -189,9 +189,9 @@ def test_the_bar_says_when_something_compiles(monkeypatch):
     screen = io.StringIO()
     console = Console(file=screen, force_terminal=True)
     monkeypatch.setattr(progress, "progress_console", lambda *_: console)
-    bar = progress.Progress(1000, shown=True)
+    bar = progress.Progress(1000, None, shown=True)
     with bar.showing():
-        bar.start(20)
+        bar.start(20, lambda: 0)
         assert "compiling" not in screen.getvalue()
         jax.jit(lambda x: x + 1)(1)
         assert "20/1,000  compiling" in screen.getvalue()

@@ -34,6 +34,9 @@ class Model(Protocol):
     def adopt(self, weights: Any, trained_with: Any) -> Any:
         """Weights of the right shapes from another run, made ready to start this one."""
 
+    def evaluated(self, training: Any) -> Any:
+        """The weights of a training state that a policy gets."""
+
     def policy_weights(self, weights: Any) -> Any:
         """The part of the weights that acting needs. It has `net` and `normalizer`."""
 
@@ -61,7 +64,7 @@ class Agent(Protocol):
     ) -> tuple[Array, Array, Any]:
         """Exploring actions [E, A], the draws behind them that `observe` takes, and the carry.
 
-        `first` [E] marks new episodes, and `random` the warm-up.
+        `first` [E] marks where noise starts afresh, as in a new episode, and `random` the warm-up.
         """
 
     def draws_for(self, actions: np.ndarray) -> np.ndarray:

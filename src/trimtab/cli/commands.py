@@ -15,6 +15,7 @@ from typing import Any
 import trimtab
 from trimtab import console
 from trimtab.cli import many, parser, setting_flags
+from trimtab.config.budget import Stopwatch, overlaid
 from trimtab.config.common import Config
 from trimtab.config.file import read_settings
 from trimtab.config.presets import PRESETS, preset
@@ -24,7 +25,8 @@ from trimtab.studies.jobs import ENV_ARGUMENTS
 from trimtab.text import as_file_name, as_return, printable
 from trimtab.types import Evaluation
 
-_RUN_ARGUMENTS = ("steps", "seed", "seeds", *ENV_ARGUMENTS)  # A settings file may hold these too.
+# A settings file may hold these too.
+_RUN_ARGUMENTS = ("steps", "time", "seed", "seeds", *ENV_ARGUMENTS)
 
 
 def train(arguments: Namespace) -> None:
@@ -33,7 +35,7 @@ def train(arguments: Namespace) -> None:
     settings = read_settings(arguments.config) if arguments.config else {}
     in_file = set(settings)
     flags = parser.given(arguments, *_RUN_ARGUMENTS, *setting_flags.settings())
-    settings |= flags
+    settings = overlaid(settings, flags)
     options = {name: settings.pop(name) for name in _RUN_ARGUMENTS if name in settings}
     agent = preset(arguments.agent)
     try:
@@ -48,6 +50,7 @@ def train(arguments: Namespace) -> None:
         many.train_seeds(arguments, config, options)
         return
     arguments.advice = functools.partial(_advice, arguments.run, _stamp(arguments.run))
+    options["time"] = Stopwatch(options.get("time"))  # Importing JAX counts.
     run = trimtab.train(
         config,
         arguments.env,
@@ -68,6 +71,7 @@ def _new_folder(agent: str, env: str) -> Path:
 
 def resume(arguments: Namespace) -> None:
     options = parser.given(arguments, "steps", "env", *ENV_ARGUMENTS, *setting_flags.settings())
+    options["time"] = Stopwatch(arguments.time)
     arguments.advice = functools.partial(_advice, arguments.run, None)
     _print_run(
         trimtab.resume(arguments.run, progress=not arguments.quiet, **options), arguments.run

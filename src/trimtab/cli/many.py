@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import trimtab
 from trimtab import console
 from trimtab.cli import parser, setting_flags
+from trimtab.config.budget import UNLIMITED, as_duration, describe_budget, parse_budget
 from trimtab.config.common import Config
-from trimtab.config.fields import parse
 from trimtab.config.file import read_toml
 from trimtab.errors import TrimtabError, UsageError
 from trimtab.paths import as_path
@@ -32,13 +32,16 @@ def train_seeds(arguments: Namespace, config: Config, options: dict[str, Any]) -
         flag = next(iter(parser.given(arguments, *PLACEMENT)))
         raise UsageError(f"--{flag} goes with --seeds.")
     seeds = design.seed_list(options.pop("seeds"), options.pop("seed", 0))
-    steps = parse("steps", options.pop("steps", design.DEFAULT_STEPS), least=1)
+    steps, seconds = parse_budget(options.pop("steps", None), options.pop("time", None))
     design.check_environment(arguments.env, options)
     if arguments.init_from:
         if not as_path(arguments.init_from).exists():
             raise UsageError(f"There is no run folder or policy file {arguments.init_from}.")
         options["init_from"] = arguments.init_from
-    jobs = [Job(f"seed-{seed}", config, arguments.env, seed, steps, options) for seed in seeds]
+    jobs = [
+        Job(f"seed-{seed}", config, arguments.env, seed, steps, options, seconds=seconds)
+        for seed in seeds
+    ]
     again = "" if arguments.out else f" with --out {shlex.quote(str(arguments.run))}"
     arguments.advice = lambda: _advice(arguments, again)
     done = conduct(
@@ -65,17 +68,29 @@ def study(arguments: Namespace) -> None:
         dry_run=arguments.dry_run,
         overwrite=arguments.overwrite,
         progress=not arguments.quiet,
-        **parser.given(arguments, "seeds", "seed", "steps", *PLACEMENT, *setting_flags.settings()),
+        **parser.given(
+            arguments, "seeds", "seed", "steps", "time", *PLACEMENT, *setting_flags.settings()
+        ),
     )
     if arguments.dry_run:
-        rows = [[r.agent, r.env, str(r.seed), f"{r.steps:,}", r.status] for r in done.runs]
-        lines = aligned([["Agent", "Environment", "Seed", "Steps", "Status"], *rows], right={2, 3})
-        total = f"{len(done.runs):,} run(s) and {sum(run.steps for run in done.runs):,} steps"
+        *lines, total = _listing(done)
         console.write(
             *lines, "", f"{total}, into {done.path}, from {design.locate(arguments.study)}"
         )
     else:
         _conclude(done, arguments.out or done.path.relative_to(Path.cwd()))
+
+
+def _listing(done: "Study") -> list[str]:
+    """A table of the runs, and their sum."""
+    runs = done.runs
+    steps = sum(run.steps for run in runs if run.steps != UNLIMITED)
+    seconds = sum(run.time or 0 for run in runs)
+    rows = [[r.agent, r.env, str(r.seed), describe_budget(r.steps, r.time), r.status] for r in runs]
+    header = ["Agent", "Environment", "Seed", "Budget" if seconds else "Steps", "Status"]
+    sums = [f"{len(runs):,} run(s)"] + [f"{steps:,} steps"] * bool(steps)
+    sums += [as_duration(seconds)] * bool(seconds)
+    return [*aligned([header, *rows], right={2, 3}), " and ".join(sums)]
 
 
 def _advice(arguments: Namespace, again: str) -> str:

@@ -83,7 +83,10 @@ def _train(parser: argparse.ArgumentParser) -> None:
     parser.usage = "trimtab train AGENT ENV [options] [settings]"
     parser.add_argument("agent", help="a preset, such as sprint, td3 or ppo; see `trimtab agents`")
     parser.add_argument("env", help="a Gymnasium id, or module:function")
-    parser.add_argument("--steps", metavar="N", help="such as 200k or 1e6 (default: 1M)")
+    parser.add_argument(
+        "--steps", metavar="N", help="such as 200k or 1e6 (default: 1M, or with --time no limit)"
+    )
+    parser.add_argument("--time", metavar="TIME", help="end by then, such as 90s, 5m or 1h30m")
     parser.add_argument("--seed", metavar="N", help="(default: 0)")
     parser.add_argument("--out", metavar="FOLDER", help="(default: a new folder under runs/)")
     parser.add_argument("--overwrite", action="store_true", help="replace the run in that folder")
@@ -132,6 +135,7 @@ def _study(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seeds", metavar="N", help="how many seeds")
     group.add_argument("--seed", metavar="N", help="the first seed")
     group.add_argument("--steps", metavar="N", help="of every run")
+    group.add_argument("--time", metavar="TIME", help="of every run, such as 5m")
     _placement(parser, "where to run")
     add_settings(parser)
 
@@ -184,6 +188,7 @@ def _report(parser: argparse.ArgumentParser) -> None:
 def _resume(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder")
     parser.add_argument("--steps", metavar="N", help="a new total, to extend the run")
+    parser.add_argument("--time", metavar="TIME", help="a new total, such as 10m")
     _environments(parser, recorded=True, evaluation=True)
     add_settings(parser, resuming=True)
 

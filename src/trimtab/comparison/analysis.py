@@ -1,5 +1,6 @@
 """Scores, tests and aggregates for a set of curves."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trimtab import statistics
-from trimtab.comparison import fairness, scores, verdicts
+from trimtab.comparison import clock, fairness, scores, verdicts
 from trimtab.comparison.curve import Curve, grouped
 from trimtab.comparison.findings import Aggregate, Findings, Flagged, Score, Test
 from trimtab.errors import UsageError, suggest
@@ -41,19 +42,28 @@ def analyze(curves: list[Curve], options: Options, warnings: list[str]) -> Findi
     flaws: dict[str, list[str]] = {}
     for env, agents in grouped([curve for curve in curves if curve.counts]).items():
         everyone = [curve for own in agents.values() for curve in own]
-        end = _last_step(env, everyone, options.at)
-        start = int(max(curve.steps[0] for curve in everyone))
-        for flaw in fairness.about(everyone, end, chosen=options.at is not None):
+        timed = options.at is None and clock.are_timed(everyone)
+        if timed:
+            end, own_flaws = clock.shared_end(everyone), clock.about(everyone)
+        else:
+            end = _last_step(env, everyone, options.at)
+            own_flaws = fairness.about_steps(everyone, end, chosen=options.at is not None)
+        for flaw in own_flaws + fairness.about_settings(everyone):
             flaws.setdefault(flaw, []).append(env)
-        table[env] = {
-            agent: scores.score(own, options.score, start, end) for agent, own in agents.items()
-        }
-        found.scores += [_summary(own, table[env][agent], end) for agent, own in agents.items()]
+        lines = {curve: clock.by_the_clock(curve) if timed else curve for curve in everyone}
+        start, table[env] = int(max(line.steps[0] for line in lines.values())), {}
+        for agent, own in agents.items():
+            values = scores.score([lines[curve] for curve in own], options.score, start, end)
+            table[env][agent], one = values, _summary(own, values, end)
+            if timed:
+                step, seconds = clock.usual_step(own, end), end / clock.TICKS
+                one = dataclasses.replace(one, step=step, time=seconds)
+            found.scores.append(one)
     warnings += [f"{', '.join(envs)}: {flaw}" for flaw, envs in flaws.items()]
     found.tests = _tests(table, options)
-    steps = {score.env: score.step for score in found.scores}
+    places = {score.env: score for score in found.scores}
     for test in found.tests:
-        test.verdict += f" {verdicts.where([steps[test.env]])}"
+        test.verdict += f" {verdicts.where([places[test.env]])}"
     _aggregate(found, table, options)
     found.verdicts = verdicts.overall(found)
     return found

@@ -29,6 +29,9 @@ class Curve:
     short: bool = False  # It is unfinished only beside its agent's other seeds.
     task: str | None = None  # Where it was evaluated, with the arguments. A CSV file does not say.
     named_env: bool = False  # Whether `env` is a study's own name for it.
+    budget: float | None = None  # Its seconds, unless something else ended it.
+    machine: str | None = None
+    edition: int | None = None  # Of its preset.
 
     @property
     def counts(self) -> bool:

@@ -12,7 +12,9 @@ _SHORT = 0.9
 def with_short_seeds_marked(curves: list[Curve], at: int | None) -> list[Curve]:
     """A seed that ends well before most of its agent's is unfinished, unless it reaches `at`."""
     marked: dict[Curve, Curve] = {}
-    for agents in grouped([c for c in curves if c.status == "finished" and c.counts]).values():
+    for agents in grouped(
+        [c for c in curves if c.status == "finished" and c.counts and not c.budget]
+    ).values():
         for own in agents.values():
             usual = statistics.median_high(curve.steps[-1] for curve in own)
             for curve in own:

@@ -21,7 +21,7 @@ def about_missing(curves: list[Curve]) -> list[str]:
     return [f"{counts[key]} run(s) {words}." for key, words in wordings.items() if counts[key]]
 
 
-def about(curves: list[Curve], end: int, chosen: bool) -> list[str]:
+def about_steps(curves: list[Curve], end: int, chosen: bool) -> list[str]:
     """Of one environment. `chosen` says that the user picked the step `end`."""
     finished = [curve for curve in curves if curve.status == "finished"]
     ends = [curve.steps[-1] for curve in finished] or [end]
@@ -41,6 +41,12 @@ def about(curves: list[Curve], end: int, chosen: bool) -> list[str]:
             "the runs were evaluated at different steps, so their scores rest on different "
             "numbers of evaluations."
         )
+    return warnings
+
+
+def about_settings(curves: list[Curve]) -> list[str]:
+    """Of one environment."""
+    warnings = []
     tasks = {(curve.task, curve.agent): None for curve in curves if curve.task}
     if len({_without_module(task) for task, _ in tasks}) > 1:
         described = "; ".join(f"{task} for {agent}" for task, agent in tasks)

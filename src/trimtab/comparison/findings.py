@@ -15,6 +15,7 @@ class Score:
     low: float | None
     high: float | None
     by_seed: dict[str, float]
+    time: float | None = None  # The seconds, if it was compared by them. `step` is then a median.
 
 
 @dataclass

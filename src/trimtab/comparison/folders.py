@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from trimtab.comparison.curve import NEUTRAL, Curve
-from trimtab.config.presets import PRESETS, preset
+from trimtab.config.editions import edition
+from trimtab.config.presets import FAMILIES, PRESETS
 from trimtab.errors import UsageError
 from trimtab.runs import ownership, replacement
 from trimtab.runs.folder import RunFolder
@@ -65,10 +66,14 @@ def read_run(folder: RunFolder) -> Curve:
     labels = record.get("study") or {}
     columns = _read_columns(folder.evaluations)
     steps, returns = columns.get("return", (np.zeros(0), np.zeros(0)))
-    settings = {name: value for name, value in record["settings"].items() if name not in NEUTRAL}
+    settings = _family_settings(str(record.get("family"))) | record["settings"]
+    timed = record.get("time") and record["step"] < record["steps"] and status != "stopped"
+    # The clock fits these to each run.
+    neutral = NEUTRAL | {*record.get("defaults", ())} - {"num_envs", "bins"} if timed else NEUTRAL
+    settings = {name: value for name, value in settings.items() if name not in neutral}
     settings["eval_env"] = record["eval_env"] and _env_label(record["eval_env"])
     settings |= {name: record.get(name) or None for name in ("init_from", "custom_network")}
-    own = _own_settings(record["agent"], record["steps"])
+    own = _own_settings(record["agent"], record.get("edition", 1), record["steps"])
     return Curve(
         labels.get("agent", record["agent"]),
         labels.get("env", _env_label(record["env"])),
@@ -88,6 +93,9 @@ def read_run(folder: RunFolder) -> Curve:
         _read_columns(folder.diagnostics),
         task=_env_label(record["eval_env"] or record["env"]),
         named_env="env" in labels,
+        edition=record.get("edition", 1),
+        budget=record["time"] if timed else None,
+        machine=f"{record.get('device')} with {record.get('cores')} core(s)",
     )
 
 
@@ -97,11 +105,17 @@ def _env_label(record: dict[str, Any]) -> str:
 
 
 @functools.cache
-def _own_settings(agent: str, steps: int) -> dict[str, Any]:
+def _family_settings(family: str) -> dict[str, Any]:
+    """A run from before a setting was added has its default."""
+    return json.loads(json.dumps(FAMILIES[family]().to_dict())) if family in FAMILIES else {}
+
+
+@functools.cache
+def _own_settings(agent: str, number: int, steps: int) -> dict[str, Any]:
     """What the agent's name stands for, in a run of this length and as run.json would hold it."""
     if agent not in PRESETS:
         return {}
-    return json.loads(json.dumps(preset(agent)._fit_to_run(steps).to_dict()))
+    return json.loads(json.dumps(edition(agent, number)._fit_to_run(steps).to_dict()))
 
 
 def _read_columns(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -8,12 +8,14 @@ import re
 import textwrap
 from typing import Any
 
+import numpy as np
+
 from trimtab.comparison import layout
 from trimtab.comparison.curve import Curve
 from trimtab.comparison.findings import Findings
 from trimtab.comparison.layout import Table
 from trimtab.comparison.table_file import FORMULA
-from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC
+from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC, TIMES
 from trimtab.text import aligned, printable
 
 _WIDTH = 100
@@ -133,7 +135,7 @@ def curves_as_csv(curves: list[Curve]) -> str:
             names = {name: _inert(getattr(curve, name)) for name in ("agent", "env", "seed")}
             rows += [{**names, "step": int(step), **cells} for step, cells in _by_step(curve)]
     more = {name for row in rows for name in row} - set(COLUMNS)
-    columns = [*COLUMNS, *sorted(more, key=lambda name: (name != "wall_time", name))]
+    columns = [*COLUMNS, *(name for name in TIMES if name in more), *sorted(more - set(TIMES))]
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
@@ -145,6 +147,8 @@ def _by_step(curve: Curve) -> list[tuple[float, dict[str, float]]]:
     series = {"return": (curve.steps, curve.returns)}
     if curve.wall_times is not None:
         series["wall_time"] = curve.steps, curve.wall_times
+    if curve.budget:
+        series["time_budget"] = curve.steps, np.full(len(curve.steps), curve.budget)
     series |= {DIAGNOSTIC + name: both for name, both in curve.diagnostics.items()}
     cells: dict[float, dict[str, float]] = {}
     for name, (steps, values) in series.items():

@@ -36,7 +36,7 @@ def gather(paths: Sequence[str | os.PathLike[str]], warnings: list[str]) -> list
             curves = [] if path.resolve() in seen else read_curves(path, warnings)
             seen.add(path.resolve())
         found += [(str(path), curve) for curve in curves]
-    curves = _by_settings(_by_task([curve for _, curve in found]))
+    curves = _by_settings(_by_edition(_by_task([curve for _, curve in found])))
     curves = _without_repeats(_by_argument([given for given, _ in found], curves), warnings)
     for kind in ("agent", "env"):
         spellings: dict[str, str] = {}
@@ -61,6 +61,19 @@ def _by_task(curves: list[Curve]) -> list[Curve]:
         return dataclasses.replace(curve, env=curve.task, settings=settings, foreign=foreign)
 
     return [moved(curve) for curve in curves]
+
+
+def _by_edition(curves: list[Curve]) -> list[Curve]:
+    """A preset that has been tuned since is another agent."""
+    editions: dict[str, set[int]] = {}
+    for curve in curves:
+        editions.setdefault(curve.agent, set()).update(filter(None, [curve.edition]))
+    return [
+        dataclasses.replace(curve, agent=f"{curve.agent} edition={curve.edition}")
+        if curve.edition and len(editions[curve.agent]) > 1
+        else curve
+        for curve in curves
+    ]
 
 
 def _by_settings(curves: list[Curve]) -> list[Curve]:

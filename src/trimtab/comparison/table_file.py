@@ -12,7 +12,7 @@ import numpy as np
 from trimtab.comparison.curve import Curve
 from trimtab.comparison.endings import with_blank_ends_marked
 from trimtab.comparison.numbers import Column, Numbers, Unreadable
-from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC, Rows
+from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC, TIMES, Rows
 from trimtab.errors import UsageError
 
 MAX_BYTES = 100 * 2**20
@@ -55,7 +55,7 @@ def _read(path: Path) -> _Table:
             raise UsageError(f"{path} is over 100 MiB, too large for a file of curves.")
         with path.open(encoding="utf-8-sig") as file:
             rows = Rows(path, file)
-            wanted = ("step", "return", "wall_time")
+            wanted = ("step", "return", *TIMES)
             columns = {n: Column() for n in rows.header if n in wanted or n.startswith(DIAGNOSTIC)}
             for numbers, cells in rows:
                 lines.append(numbers)
@@ -129,6 +129,7 @@ def _curve(path: Path, table: _Table, rows: np.ndarray) -> tuple[Curve, int | No
         next(iter(steps[some][steps[some] > last]), None) for some in (lost, blank)
     )
     times = numbers["wall_time"].values[kept] if "wall_time" in numbers else None
+    budgets = numbers["time_budget"].values[kept] if "time_budget" in numbers else np.zeros(0)
     agent, env, seed = table.keys[table.owners[rows[0]]]
     curve = Curve(
         agent,
@@ -140,6 +141,7 @@ def _curve(path: Path, table: _Table, rows: np.ndarray) -> tuple[Curve, int | No
         times if times is not None and np.isfinite(times).all() else None,
         status="finished" if after is None else "diverged",
         error=None if after is None else f"Its return is not finite from step {after:,.0f} on.",
+        budget=max(budgets[np.isfinite(budgets) & (budgets > 0)].tolist(), default=None),
         diagnostics={
             name.removeprefix(DIAGNOSTIC): (steps[at], values[at])
             for name, (values, _) in measured.items()

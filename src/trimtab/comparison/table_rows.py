@@ -11,6 +11,7 @@ import numpy as np
 from trimtab.errors import UsageError
 
 COLUMNS = ("agent", "env", "seed", "step", "return")
+TIMES = ("wall_time", "time_budget")  # Optional, in seconds.
 DIAGNOSTIC = "diagnostics/"  # Begins the name of each optional column that holds one.
 _OTHER_NAMES = {"environment": "env", "steps": "step", "returns": "return"}
 _HEADER_LINES = 50
@@ -95,7 +96,7 @@ def _find_header(path: Path, lines: list[str]) -> tuple[str, int, list[str]]:
             found = [name for name in COLUMNS if name in header]
             if len(found) == len(COLUMNS):
                 for name in header:
-                    read = name in (*COLUMNS, "wall_time") or name.startswith(DIAGNOSTIC)
+                    read = name in (*COLUMNS, *TIMES) or name.startswith(DIAGNOSTIC)
                     if read and header.count(name) > 1:
                         raise UsageError(f"{path}, line {number}: two columns are called {name}.")
                 return delimiter, number, header

@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from trimtab.comparison.findings import Findings, Test
+from trimtab.comparison.findings import Findings, Score, Test
+from trimtab.config.budget import as_duration
 from trimtab.statistics import MOST_SEEDS
 
 TRUSTED_SEEDS = 5  # With fewer, the bootstrap misses the truth over twice as often as it should.
@@ -21,7 +22,12 @@ def p_value(value: float) -> str:
     return f"{value:.3g}" if value >= 1e-12 else "<1e-12"
 
 
-def where(steps: Collection[int]) -> str:
+def where(scores: Collection[Score]) -> str:
+    if any(times := {one.time for one in scores}):
+        if len(times) > 1:
+            return "Compared at each environment's own time or step."
+        return f"Compared after {as_duration(times.pop() or 0)}."
+    steps = [one.step for one in scores]
     if min(steps) == max(steps):
         return f"Compared at step {min(steps):,}."
     return f"Compared at each environment's own step, from {min(steps):,} to {max(steps):,}."
@@ -85,8 +91,8 @@ def overall(found: Findings) -> list[str]:
             if (fewest := _fewest_seeds(found, ahead, behind)) < TRUSTED_SEEDS:
                 doubt = f", but {fewest} seeds are too few to trust that"
             said.append(f"{verdict} (95% interval {low:.0%} to {high:.0%}){doubt}.")
-    steps = [one.step for one in found.scores if one.env in found.ranges]
-    said = [f"{verdict} {where(steps)}" for verdict in said]
+    counted = [one for one in found.scores if one.env in found.ranges]
+    said = [f"{verdict} {where(counted)}" for verdict in said]
     if found.scores and not found.tests:
         said.append("No environment has two agents, so there is nothing to test.")
     return said + each

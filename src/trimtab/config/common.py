@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
+from trimtab.config.budget import UNLIMITED
 from trimtab.config.fields import Default, number, parse, setting
 from trimtab.config.synonyms import suggest_setting
 from trimtab.errors import UsageError
@@ -14,7 +15,7 @@ from trimtab.errors import UsageError
 _OF_THE_RUN = (
     *("eval_every", "eval_episodes", "eval_sample", "eval_num_envs", "eval_max_steps"),
     *("log_every", "checkpoint_every", "diagnostics_every", "num_workers", "worker_timeout"),
-    *("anneal", "anneal_steps"),
+    *("anneal", "cooldown", "anneal_steps"),
 )
 RESUME_SETTINGS = (*_OF_THE_RUN, "kernels")
 _NEVER_COMPILED = (
@@ -22,6 +23,7 @@ _NEVER_COMPILED = (
     *("name", "replayable", "random_steps", "learning_starts", "buffer_size"),
     *("value_bias", "value_bias_samples"),
 )
+_SHAPES = ("hidden", "conv_filters", "conv_kernels", "conv_strides", "conv_padding")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,14 +33,10 @@ class Config:
     _whole_blocks: ClassVar[bool]  # Whether it updates only once a block of steps is full.
     # What `init_from` cannot change: these decide the weights' shapes, or what they mean.
     _fixed_by_weights: ClassVar[tuple[str, ...]] = (
-        "normalize_rewards",
-        "normalize_observations",
-        "hidden",
-        "conv_filters",
-        "conv_kernels",
-        "conv_strides",
-        "conv_padding",
+        *_SHAPES,
+        *("normalize_rewards", "normalize_observations"),
     )
+    _shapes: ClassVar[tuple[str, ...]] = _SHAPES  # Those that it brings, unless the user sets them.
 
     name: str = "custom"
 
@@ -51,7 +49,13 @@ class Config:
         False, "Divide rewards by the running size of the discounted return, for learning only."
     )
     anneal: bool = setting(False, "The learning rates, and max_kl, fall linearly to zero.")
-    anneal_steps: int | None = setting(None, "Where they reach it; auto: at steps.", least=1)
+    cooldown: float = setting(
+        0.0,
+        "Without anneal, they fall to a tenth over this last share of the run.",
+        least=0,
+        most=1,
+    )
+    anneal_steps: int | None = setting(None, "Where they end their fall; auto: at steps.", least=1)
 
     hidden: tuple[int, ...] = setting(
         (256, 256), "Widths of the hidden layers.", least=1, most=2**14
@@ -122,7 +126,7 @@ class Config:
         lists = (self.conv_filters, self.conv_kernels, self.conv_strides)
         return [
             (self.pixels or not stacks, "frame_stack and stack_repeats need pixels."),
-            (self.anneal or self.anneal_steps is None, "anneal_steps needs anneal."),
+            (self._slows or self.anneal_steps is None, "anneal_steps needs anneal or cooldown."),
             (
                 len({len(numbers) for numbers in lists if numbers}) == 1,
                 "conv_filters, conv_kernels and conv_strides must list equally many numbers.",
@@ -133,21 +137,30 @@ class Config:
         """The settings for a new run of this length: a short one gets shorter defaults."""
         if (self.anneal_steps or steps) < steps:
             raise UsageError(
-                f"anneal_steps must be at least steps, {steps:,}: after it the rates are zero."
+                "With a time budget the rates follow the clock, so leave anneal_steps out."
+                if steps == UNLIMITED
+                else f"anneal_steps must be at least steps, {steps:,}: the rates end there."
             )
         fifth = max(1, steps // 5)
         config = cap_defaults(self, eval_every=fifth, log_every=fifth)
-        return config.replace(anneal_steps=self.anneal_steps or steps) if self.anneal else config
+        return config.replace(anneal_steps=self.anneal_steps or steps) if self._slows else config
 
     def _extended(self, steps: int) -> Self:
         """The settings for going on to this many steps."""
-        if not self.anneal or steps <= (self.anneal_steps or 0):
+        if not self._slows or steps <= (self.anneal_steps or 0) < UNLIMITED:
             return self
         return self.replace(anneal_steps=steps)
 
-    def _pace(self, step: int) -> float:
-        """The share of the learning rates that annealing has left."""
-        return max(0.0, 1 - step / self.anneal_steps) if self.anneal_steps else 1.0
+    @property
+    def _slows(self) -> bool:
+        return self.anneal or self.cooldown > 0
+
+    def _pace(self, step: int, spent: float = 0.0) -> float:
+        """The share of the learning rates that is left, once this share of the time is spent."""
+        if not self.anneal_steps:
+            return 1.0
+        left = max(0.0, 1 - max(spent, step / self.anneal_steps))
+        return left if self.anneal else min(1.0, 0.1 + 0.9 * left / self.cooldown)
 
     @property
     def _block_length(self) -> int:

@@ -27,6 +27,10 @@ class Inherited(Default):
     """A default as it was fitted to an earlier seed's run. It is not fitted again."""
 
 
+class Balanced(float):
+    """Updates per step that the user did not choose. With a time budget, they are measured."""
+
+
 def setting(default: Any, help: str, **bounds: float) -> Any:
     """Declare a setting. The bounds are `least`, `above` and `most`."""
     return dataclasses.field(default=default, metadata={"help": help, "bounds": bounds})
@@ -86,6 +90,8 @@ def _count(name: str, value: Any) -> int:
 
 
 def _number(name: str, value: Any) -> float:
+    if isinstance(value, Balanced):
+        return value
     if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
         try:
             number = float(Fraction(value) if isinstance(value, str) and "/" in value else value)

@@ -11,6 +11,11 @@ from trimtab.config.common import Config, cap_defaults
 from trimtab.config.fields import Default, number, setting
 from trimtab.errors import UsageError
 
+_SHAPES = (
+    *("actor_hidden", "batch_norm", "layer_norm", "action_layer", "action_scale", "bins"),
+    "normalize_tails",
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(Config):
@@ -18,17 +23,11 @@ class OffPolicyConfig(Config):
 
     family: ClassVar[str] = "off-policy"
     _whole_blocks: ClassVar[bool] = False
+    _shapes: ClassVar[tuple[str, ...]] = (*Config._shapes, *_SHAPES)
     _fixed_by_weights: ClassVar[tuple[str, ...]] = (
         *Config._fixed_by_weights,
-        "reward_scale",
-        "policy",
-        "actor_hidden",
-        "batch_norm",
-        "layer_norm",
-        "action_layer",
-        "critics",
-        "critic_target",
-        "value_network",
+        *_SHAPES,
+        *("reward_scale", "policy", "critics", "critic_target", "value_network"),
     )
 
     policy: Literal["deterministic", "gaussian"] = setting(
@@ -38,6 +37,9 @@ class OffPolicyConfig(Config):
     entropy_in_target: bool = setting(True, "False keeps the bonus in the actor's loss only.")
     alpha: float = number(1.0, "α, or its first value if it is learned.", least=0)
     target_entropy: float = number(-1.0, "Entropy per action dimension that a learned α aims for.")
+    extra_entropy: float = number(
+        0.0, "Added to that aim, in proportion to learning rates that fall.", zero_is_off=True
+    )
 
     critics: int = setting(2, "Number of critics.", least=1, most=32)
     critic_target: Literal["min", "crossed"] = setting(
@@ -45,6 +47,9 @@ class OffPolicyConfig(Config):
         "Bootstrap from the lowest critic, or each of two from the other, with an actor each.",
     )
     actor_ascends: Literal["first", "min"] = setting("first", "The critic that the actor climbs.")
+    bins: int = setting(
+        0, "Values that a critic gives probabilities to; 0 gives one number.", least=0, most=1024
+    )
     value_network: bool = setting(
         False, "Bootstrap from a separate V network, as the first SAC did."
     )
@@ -68,12 +73,18 @@ class OffPolicyConfig(Config):
         0.15, "Pull of Ornstein–Uhlenbeck noise towards zero.", least=0, most=1
     )
     random_steps: int = setting(Default(10_000), "Steps of uniformly random actions.", least=0)
+    random_correlation: float = setting(
+        0.0, "How much of a random action carries over, until a reward above 0.", least=0, most=1
+    )
 
     actor_hidden: tuple[int, ...] | None = setting(
         None, "The actor's widths; auto: the same as hidden.", least=1, most=2**14
     )
     batch_norm: bool = setting(False, "Batch norm on the input and on layers before the action.")
     layer_norm: bool = setting(False, "Layer norm on every hidden layer.")
+    weight_norm: bool = setting(False, "Keep each unit's weights at length 1 under a layer norm.")
+    action_scale: float = setting(1.0, "The critics see the action times this.", above=0, most=1000)
+    normalize_tails: bool = setting(False, "Normalising shrinks features that have rare spikes.")
     action_layer: int = setting(0, "Hidden layers of the critic before the action enters.", least=0)
     last_layer_init: float | None = setting(
         None, "Last layers start uniform within ± this; auto: 1/√fan-in, as all others do.", least=0
@@ -88,10 +99,16 @@ class OffPolicyConfig(Config):
     batch_size: int = setting(256, "Transitions per update.", least=1, most=2**20)
     buffer_size: int = setting(1_000_000, "Transitions that replay keeps.", least=1)
     n_step: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=1000)
+    n_step_age: int = setting(
+        0, "Transitions older than this many steps sum one reward only; 0 for no limit.", least=0
+    )
     reward_scale: float = number(1.0, "Multiplies rewards, for learning only.", above=0)
     learning_starts: int = setting(Default(1_000), "Steps before the first update.", least=0)
     updates_per_step: float = setting(
         1.0, "Critic updates per step; may be a fraction.", least=1e-6, most=1000
+    )
+    average_actor: int = setting(
+        0, "Updates over which the policy averages the actor's weights; 0 for none.", least=0
     )
     chunk_updates: int = setting(
         0, "Updates per chunk of overlapped collection; 0 acts on the newest weights.", least=0
@@ -115,6 +132,7 @@ class OffPolicyConfig(Config):
                 "exploration='policy' needs policy='gaussian'.",
             ),
             (self.entropy != "learned" or self.alpha > 0, "A learned alpha must start above 0."),
+            (self.bins != 1, "bins must be 0, or at least 2."),
             (not crossed or self.critics == 2, "critic_target='crossed' needs critics=2."),
             (not (crossed and self.value_network), "value_network needs critic_target='min'."),
             (not self.batch_norm or self.batch_size > 1, "batch_norm needs a batch_size above 1."),

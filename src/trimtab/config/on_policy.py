@@ -16,6 +16,7 @@ class OnPolicyConfig(Config):
     family: ClassVar[str] = "on-policy"
     _whole_blocks: ClassVar[bool] = True
     _discrete_actions: ClassVar[bool] = True
+    _shapes: ClassVar[tuple[str, ...]] = (*Config._shapes, "shared_network", "activation")
     _fixed_by_weights: ClassVar[tuple[str, ...]] = (
         *Config._fixed_by_weights,
         "shared_network",

@@ -102,9 +102,9 @@ class Networks:
         return results
 
 
-def init_normalizer(config: Config, spaces: Spaces) -> Normalizer:
+def init_normalizer(config: Config, spaces: Spaces, tails: bool = False) -> Normalizer:
     parts = [p for p in spaces.parts if p.kind == "vector" and config.normalize_observations]
-    return {part.name: normalization.init_moments(part.features) for part in parts}
+    return {part.name: normalization.init_moments(part.features, tails) for part in parts}
 
 
 def update_normalizer(

@@ -110,3 +110,16 @@ def architecture(
     head["output"] = Dense(outputs, precision, last_layer_init)
     entry: Stage = {"input_batch_norm": BatchNorm()} if batch_norm else {}
     return Architecture(encoder, entry, trunk, head, outputs, is_native(config.kernels))
+
+
+def with_unit_weights(params: Variables) -> Variables:
+    """Each unit under a layer norm gets weights of length 1, so steps keep their effect."""
+
+    def unit(layer: Arrays) -> Arrays:
+        squares = (layer["weight"] ** 2).sum(0, keepdims=True)
+        return layer | {"weight": layer["weight"] * jax.lax.rsqrt(squares + 1e-12)}
+
+    return {
+        name: unit(layer) if f"{name}_layer_norm" in params else layer
+        for name, layer in params.items()
+    }

@@ -132,9 +132,18 @@ def slots_in_use(spaces: Spaces, replay: Replay) -> Array:
 
 
 def gather(
-    spaces: Spaces, replay: Replay, positions: Array, envs: Array, n_step: int, gamma: Array
+    spaces: Spaces,
+    replay: Replay,
+    positions: Array,
+    envs: Array,
+    n_step: int,
+    gamma: Array,
+    n_step_age: int = 0,
 ) -> Batch:
-    """The n-step transitions that start at positions [B] of the environments [B]."""
+    """The n-step transitions that start at positions [B] of the environments [B].
+
+    Those that are more than `n_step_age` steps old, if that is not 0, take a single step.
+    """
     steps = replay.steps
     episode = _get(steps.episodes, positions, envs)
 
@@ -142,7 +151,10 @@ def gather(
         return _get(steps.episodes, others, envs[:, None]) == episode[:, None]
 
     ahead = positions[:, None] + jnp.arange(n_step)[None]
-    taken = in_episode(ahead) & (ahead < replay.count[envs][:, None])
+    end = replay.count[envs]
+    if n_step_age:
+        end = jnp.where(end - positions > n_step_age // len(replay.count), positions + 1, end)
+    taken = in_episode(ahead) & (ahead < end[:, None])
     powers = jnp.float32(gamma) ** jnp.arange(n_step + 1, dtype=jnp.float32)
     rewards = jnp.where(
         taken, powers[None, :-1] * _get(steps.rewards, ahead, envs[:, None]), 0

@@ -26,6 +26,7 @@ class Uniform(NamedTuple):
     size: int
     n_step: int
     gamma: Array
+    n_step_age: int = 0
 
     def sample(self, replay: Replay, key: Array) -> Batch:
         ends = jnp.cumsum(ring.sizes(self.spaces, replay))
@@ -34,7 +35,8 @@ class Uniform(NamedTuple):
         drawn = (bits % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
         envs = jnp.searchsorted(ends, drawn, side="right", method="compare_all")
         positions = replay.count[envs] - (ends[envs] - drawn)
-        return ring.gather(self.spaces, replay, positions, envs, self.n_step, self.gamma)
+        returns = self.n_step, self.gamma, self.n_step_age
+        return ring.gather(self.spaces, replay, positions, envs, *returns)
 
     def feedback(self, replay: Replay, batch: Batch, errors: Array) -> Replay:
         return replay

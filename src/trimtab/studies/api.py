@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -40,6 +41,8 @@ class StudyRun:
     status: str
     """finished, diverged or failed; after a dry run also new or unfinished."""
     error: str | None
+    time: float | None = None
+    """Its budget in seconds."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ def study(
     seeds: int | Sequence[int] | None = None,
     seed: int | None = None,
     steps: int | float | str | None = None,
+    time: float | str | datetime.timedelta | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
     jobs: int | None = None,
@@ -83,7 +87,8 @@ def study(
     Args:
         study: A TOML file, a dict with the same content, or the name of a built-in study.
         out: The study's folder; by default `runs/<its name>`.
-        agents, envs, seeds, seed, steps: Replace the file's. `seeds` is a count or a list.
+        agents, envs, seeds, seed: Replace the file's. `seeds` is a count or a list.
+        steps, time: Together replace the file's budget for each run.
         dry_run: Only list the runs.
         overwrite: Start every run afresh. Each old one stays until its new one has begun to learn.
         jobs: Processes at once; by default as many as the cores, GPUs or cluster have room for.
@@ -94,7 +99,7 @@ def study(
         settings: Override settings in every run.
     """
     located = study if isinstance(study, Mapping) else design.locate(study)
-    given = {"agents": agents, "envs": envs, "seeds": seeds, "seed": seed, "steps": steps}
+    given = dict(agents=agents, envs=envs, seeds=seeds, seed=seed, steps=steps, time=time)
     planned = design.read_jobs(located, {k: v for k, v in given.items() if v is not None}, settings)
     if out is None:
         out = Path("runs", located.stem if isinstance(located, Path) else "study")
@@ -137,12 +142,15 @@ def conduct(
     ledger = Ledger(planned, root.path, overwrite)
     if ledger.todo and not dry_run:
         ledger.check_free()
+        timed = any(job.seconds for job in ledger.todo)
+        if timed and (vmap or 1) > 1:
+            raise UsageError("Seeds in one program keep in step, so vmap needs steps, not a time.")
         runner: Runner = (
             LocalRunner(root.path, jobs, cpus, gpus)
             if ray is None
             else RayRunner(root.path, ray, jobs, cpus, gpus)
         )
-        width = vmap or (GPU_WIDTH if runner.on_gpu else 1)
+        width = vmap or (GPU_WIDTH if runner.on_gpu and not timed else 1)
         with signals.listening(), contextlib.ExitStack() as stack:
             stack.callback(runner.close)
             slots = runner.open(grouped=width > 1)
@@ -192,7 +200,5 @@ def _with_modules(jobs: Sequence[Job]) -> list[Job]:
 
 
 def _outcome(job: Job, root: Path, found: Standing) -> StudyRun:
-    path = root / job.folder
-    return StudyRun(
-        job.agent_label, job.env_label, job.seed, job.steps, path, found.status, found.error
-    )
+    names, path = (job.agent_label, job.env_label), root / job.folder
+    return StudyRun(*names, job.seed, job.steps, path, found.status, found.error, job.seconds)

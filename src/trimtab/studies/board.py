@@ -12,7 +12,7 @@ from trimtab.console import progress_console, say
 from trimtab.studies.jobs import Job
 from trimtab.studies.units import ENDS, Message
 from trimtab.text import as_return, printable
-from trimtab.training.speedometer import Speedometer, time_left
+from trimtab.training.speedometer import Speedometer, count, time_left
 
 _LINE_SECONDS = 30
 _SPEED_SECONDS = 120
@@ -30,6 +30,7 @@ class Board:
         self._steps, self._total = dict(steps), len(jobs) + done
         self._ended = {"finished": done, "failed": 0, "interrupted": 0}
         self._running: dict[str, float | None] = {}  # Each one's latest return.
+        self._seconds: dict[str, float] = {}
         self._taken = 0
         self._speedometer = Speedometer(_SPEED_SECONDS)
         self._next_line = time.monotonic() + _LINE_SECONDS
@@ -54,7 +55,7 @@ class Board:
             if not self._taken:  # The speed is not to count the first start-up.
                 self._speedometer = Speedometer(_SPEED_SECONDS)
             self._taken += max(0, content[0] - self._steps[folder])
-            self._steps[folder], self._running[folder] = content
+            self._steps[folder], self._running[folder], self._seconds[folder] = content
         elif kind == "warning" and content not in self._warned:
             self._warned.add(content)
             say(f"Warning: {printable(content)}")
@@ -84,9 +85,17 @@ class Board:
         if self._ended["failed"]:
             parts.append(f"{self._ended['failed']} failed")
         if speed > 0 and self._speedometer.steady:
-            left = sum(max(0, job.steps - self._steps[key]) for key, job in self._jobs.items())
-            parts += [f"{speed:,.0f} steps/s", time_left(left, speed)]
+            left = sum(self._left(job, speed) for job in self._jobs.values())
+            parts += [f"{speed:,.0f} steps/s", time_left(left)]
         return "  ".join(parts)
+
+    def _left(self, job: Job, speed: float) -> float:
+        """The seconds that it adds to the study."""
+        by_steps = max(0, job.steps - self._steps[job.folder]) / speed
+        if not job.seconds:
+            return by_steps
+        own = max(0, job.seconds - self._seconds.get(job.folder, 0))
+        return min(by_steps, own / max(1, len(self._running)))
 
     def _table(self, summary: str) -> Table:
         table = Table(
@@ -94,10 +103,11 @@ class Board:
         )
         for folder, latest in list(self._running.items())[:_MOST_ROWS]:
             job, step = self._jobs[folder], self._steps[folder]
+            spent = self._seconds.get(folder, 0) / job.seconds if job.seconds else 0
             table.add_row(
                 Text(title(job)),
-                ProgressBar(job.steps, step, width=12),
-                f"{step:,}/{job.steps:,}",
+                ProgressBar(1, max(spent, step / job.steps), width=12),
+                count(step, job.steps),
                 "" if latest is None else f"return {as_return(latest)}",
             )
         return table

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from trimtab.config.budget import overlaid, parse_budget
 from trimtab.config.fields import parse
 from trimtab.config.file import by_setting_name, read_toml
 from trimtab.config.presets import preset
@@ -17,8 +18,20 @@ from trimtab.studies.jobs import ENV_ARGUMENTS, MAX_RUNS, Job, check_count
 from trimtab.text import as_file_name, as_label
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.toml"))}
-_KEYS = ("summary", "agents", "envs", "seed", "seeds", "steps", "settings", "sweep", "agent", "env")
-_DEFAULT_SEEDS, DEFAULT_STEPS = 5, 1_000_000
+_BUDGET = ("steps", "time")
+_KEYS = (
+    "summary",
+    "agents",
+    "envs",
+    "seed",
+    "seeds",
+    *_BUDGET,
+    "settings",
+    "sweep",
+    "agent",
+    "env",
+)
+_DEFAULT_SEEDS = 5
 
 
 def locate(study: str | os.PathLike[str]) -> Path:
@@ -36,7 +49,7 @@ def locate(study: str | os.PathLike[str]) -> Path:
 def read_jobs(
     study: Path | Mapping[str, Any], overrides: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> list[Job]:
-    """From a file or its content. `overrides` replace its agents, envs, seed, seeds and steps."""
+    """From a file or its content. `overrides` replace its agents, envs, seed, seeds and budget."""
     if not isinstance(study, Path):
         return _jobs(by_setting_name(study, "The study"), overrides, settings)
     table = by_setting_name(read_toml(study), study)
@@ -64,9 +77,9 @@ def _jobs(
             raise UsageError(f"[sweep] needs a list of values for {name}; got {values!r}.")
     check_count(len(agents), len(envs), len(seeds), *map(len, sweep.values()))
 
-    common = {"steps": table.get("steps", DEFAULT_STEPS)}
-    common |= _table(table.get("settings", {}), "[settings]")
-    last = dict(settings) | {name: overrides[name] for name in ("steps",) if name in overrides}
+    common = {name: table[name] for name in _BUDGET if name in table}
+    common = overlaid(common, _table(table.get("settings", {}), "[settings]"))
+    last = dict(settings) | {name: overrides[name] for name in _BUDGET if name in overrides}
     known = [*agents, *agent_tables, *_names(table.get("agents", []), "agents")]
     jobs = []
     for env, agent, values in itertools.product(envs, agents, itertools.product(*sweep.values())):
@@ -78,8 +91,9 @@ def _jobs(
         varied = own | both.get(agent, {}) | swept
         try:
             config = preset(own.pop("agent", agent))
-            chosen = common | own | here | both.get(agent, {}) | swept | last
-            name, steps = chosen.pop("env", env), parse("steps", chosen.pop("steps"), least=1)
+            chosen = overlaid(common, own, here, both.get(agent, {}), swept, last)
+            name = chosen.pop("env", env)
+            steps, seconds = parse_budget(chosen.pop("steps", None), chosen.pop("time", None))
             options = {key: chosen.pop(key) for key in ENV_ARGUMENTS if key in chosen}
             check_environment(name, options)
             config = config.replace(**chosen)
@@ -89,7 +103,9 @@ def _jobs(
         labels = {"agent": label, "env": env, "varied": sorted(set(varied) & set(chosen))}
         folder = f"{as_file_name(label)}/{as_file_name(env)}"
         jobs += [
-            Job(f"{folder}/seed-{seed}", config, name, seed, steps, options, labels)
+            Job(
+                f"{folder}/seed-{seed}", config, name, seed, steps, options, labels, seconds=seconds
+            )
             for seed in seeds
         ]
     _check_folders(jobs)

@@ -22,6 +22,8 @@ class Job:
     labels: dict[str, Any] | None = None  # `agent`, `env`, and the settings `varied` on purpose.
     modules: tuple[str, ...] = ()  # They register its environments.
     overwrite: bool = False  # Its folder holds a run that it is to replace.
+    seconds: float | None = None  # Its time budget.
+    edition: int | None = None  # Of its preset, if it joins seeds of an earlier one.
 
     @property
     def agent_label(self) -> str:

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trimtab.config.common import Config, cap_defaults
+from trimtab.config.editions import in_edition_of
 from trimtab.config.fields import Default, Inherited
+from trimtab.config.presets import recorded_config
 from trimtab.envs import arguments
 from trimtab.errors import UsageError
 from trimtab.runs import replacement
@@ -38,7 +40,8 @@ def standing(job: Job, folder: RunFolder) -> Standing:
             "runs with overwrite."
         )
     status, error = folder.readable().outcome(record)
-    if status == "stopped" or (status == "finished" and record["step"] < job.steps):
+    spent = job.seconds and record["step"] < record["steps"] and job.seconds <= record["time"]
+    if status == "stopped" or (status == "finished" and record["step"] < job.steps and not spent):
         status = "unfinished"
     group = (record["resumes"] or [record])[-1].get("seed_group")
     return Standing(status, record["step"], error, group and tuple(group))
@@ -60,17 +63,18 @@ def _records_in(parent: Path) -> Iterator[dict[str, Any]]:
 def like_siblings(jobs: Sequence[Job], root: Path) -> list[Job]:
     """Defaults are fitted to a run's length, so seeds that are added to longer ones, or start
     beside an extension, take them from the seeds that are there."""
-    configs: dict[str, Config] = {}
+    changes: dict[str, dict[str, Any]] = {}
     for job in jobs:
-        if (parent := job.folder.rpartition("/")[0]) not in configs:
-            configs[parent] = job.config
+        if (parent := job.folder.rpartition("/")[0]) not in changes:
+            changes[parent] = {}
             for record in _records_in(root / parent):
                 if not _difference(dataclasses.replace(job, seed=record["seed"]), record):
-                    names = (name for name in _defaults(job.config) if name not in _OF_THE_MACHINE)
-                    fitted = {name: Inherited(record["settings"][name]) for name in names}
-                    configs[parent] = job.config.replace(**fitted)
+                    config, recorded = in_edition_of(record, job.config), _settings(record)
+                    names = (name for name in _defaults(config) if name not in _OF_THE_MACHINE)
+                    config = config.replace(**{name: Inherited(recorded[name]) for name in names})
+                    changes[parent] = {"config": config, "edition": record.get("edition", 1)}
                     break
-    return [dataclasses.replace(job, config=configs[job.folder.rpartition("/")[0]]) for job in jobs]
+    return [dataclasses.replace(job, **changes[job.folder.rpartition("/")[0]]) for job in jobs]
 
 
 def in_earlier_folders(jobs: Sequence[Job], root: Path) -> list[Job]:
@@ -93,6 +97,9 @@ def in_earlier_folders(jobs: Sequence[Job], root: Path) -> list[Job]:
 
 
 def _difference(job: Job, record: dict[str, Any]) -> str | None:
+    if bool(job.seconds) != bool(record.get("time")):
+        return "steps, and this asks for a time" if job.seconds else "a time, and this for steps"
+    job = dataclasses.replace(job, config=in_edition_of(record, job.config))
     name = record["env"]["name"]
     unversioned = name.rpartition("-v")[0] == job.env  # A bare id stood for its newest version.
     pairs = {
@@ -113,14 +120,15 @@ def _difference(job: Job, record: dict[str, Any]) -> str | None:
     del settings["kernels"]  # A run may go on with other ones.
     if (annealed := settings.pop("anneal_steps", None)) is not None:
         settings["anneal_steps"] = max(annealed, record["steps"])  # An extension stretches it.
+    had, inherited = _settings(record), job.config._shapes if record.get("init_from") else ()
     for setting, value in settings.items():
-        if not isinstance(value, Default) and setting in record["settings"]:
-            pairs[setting] = (record["settings"][setting], value)
+        if not isinstance(value, Default) and setting not in inherited:
+            pairs[setting] = (had.get(setting), value)
     for what, (recorded, value) in pairs.items():
         if json.dumps(recorded, sort_keys=True) != json.dumps(value, sort_keys=True):
             return f"{what} {json.dumps(recorded)}, and this asks for {json.dumps(value)}"
     if dropped := _chosen_before(job, record):
-        return f"{dropped} {record['settings'][dropped]}, and this leaves it at its default"
+        return f"{dropped} {had[dropped]}, and this leaves it at its default"
     return None
 
 
@@ -130,13 +138,18 @@ def _both_kwargs(record: dict[str, Any], kwargs: dict[str, Any] | None) -> tuple
     return first, second
 
 
+def _settings(record: dict[str, Any]) -> dict[str, Any]:
+    """With those that were added since, at the values that leave them off."""
+    return recorded_config(record).to_dict()
+
+
 def _defaults(config: Config) -> dict[str, int]:
     return {name: n for name, n in config.to_dict().items() if isinstance(n, Default)}
 
 
 def _chosen_before(job: Job, record: dict[str, Any]) -> str | None:
     """A setting that the job leaves at its default, and the run was given another value for."""
-    recorded, defaults = record["settings"], _defaults(job.config)
+    recorded, defaults = _settings(record), _defaults(job.config)
     firsts = (one.get("before", {}).get("steps") for one in record["resumes"])
     steps = next(filter(None, firsts), record["steps"])
     config = job.config.replace(num_envs=recorded["num_envs"])

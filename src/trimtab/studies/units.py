@@ -18,9 +18,9 @@ class Unit:
 class Message(NamedTuple):
     folder: str  # The job's.
     kind: str
-    """started; progress, with the step and the return; warning, with its text; files, with the
-    contents of those that changed and the names of all; works, once it has saved what it learned;
-    and one of finished, interrupted and failed, with its cause."""
+    """started; progress, with the step, the return and the seconds; warning, with its text; files,
+    with the contents of those that changed and the names of all; works, once it has saved what it
+    learned; and one of finished, interrupted and failed, with its cause."""
     content: Any = None
 
 

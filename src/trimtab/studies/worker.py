@@ -75,8 +75,8 @@ def train(order: Order, tell: Tell, listener: signals.Listener, job: Job, lane: 
         if works:
             tell(Message(job.folder, "works"))
 
-    def progressed(step: int, latest_return: float | None) -> None:
-        tell(Message(job.folder, "progress", (step, latest_return)))
+    def progressed(step: int, latest_return: float | None, seconds: float) -> None:
+        tell(Message(job.folder, "progress", (step, latest_return, seconds)))
 
     with contextlib.ExitStack() as stack:
         log = sys.stderr
@@ -86,7 +86,7 @@ def train(order: Order, tell: Tell, listener: signals.Listener, job: Job, lane: 
             listener.check()
             from trimtab.training.assembly import Supervisor
 
-            supervisor = Supervisor(job.labels, progressed, saved, log, lane)
+            supervisor = Supervisor(job.labels, progressed, saved, log, lane, job.edition)
             _train_or_resume(job, folder, listener, supervisor, is_copy=order.send_files)
             end = Message(job.folder, "finished")
         except BaseException as error:
@@ -124,12 +124,12 @@ def _train_or_resume(
     finished = record is not None and record["status"] == "finished"
     if record is None or not (record["checkpoint_step"] is not None or finished):
         overwrite = is_copy or job.overwrite or record is not None
-        launch.start(
-            job.config, {}, job.steps, job.seed, folder.path, overwrite, init_from, options
-        )
+        budget = job.steps, job.seconds
+        launch.start(job.config, {}, budget, job.seed, folder.path, overwrite, init_from, options)
     else:
         steps = max(job.steps, min(record["checkpoint_step"] or 0, record["steps"]))
-        launch.resume(folder.path, steps, {"kernels": job.config.kernels}, options)
+        seconds = job.seconds and max(job.seconds, record["time"])
+        launch.resume(folder.path, (steps, seconds), {"kernels": job.config.kernels}, options)
 
 
 if __name__ == "__main__":

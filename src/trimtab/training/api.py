@@ -1,11 +1,13 @@
 """`train` and `resume`."""
 
+import datetime
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimtab import signals
 from trimtab.agents.policy import Policy
+from trimtab.config.budget import Stopwatch
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.networks.interface import NetworkFactory
@@ -17,8 +19,9 @@ from trimtab.training.results import Callback, Run
 def train(
     agent: str | OffPolicyConfig | OnPolicyConfig,
     env: Any,
-    steps: int | float | str = 1_000_000,
+    steps: int | float | str | None = None,
     *,
+    time: float | str | datetime.timedelta | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -36,7 +39,9 @@ def train(
     Args:
         agent: A preset's name or a config. Further keyword arguments override its settings.
         env: A Gymnasium id, "package.module:name", or a function that returns a new environment.
-        steps: Agent decisions, summed over environments.
+        steps: Agent decisions, summed over environments; a million, unless there is a `time`.
+        time: Seconds, or a duration such as "90s" or "1h30m". The run ends by then, with its last
+            evaluation and save. With `steps` too, it ends at whichever comes first.
         seed: Decides everything random in the run.
         out: The run folder. Without it nothing is written.
         overwrite: Replace a run that `out` already holds, once this one has begun to learn.
@@ -49,16 +54,18 @@ def train(
             of a list are called in order.
         progress: Show progress on standard error.
     """
+    watch = time if isinstance(time, Stopwatch) else Stopwatch(time)
     with signals.listening() as listener:
-        envs = env, env_kwargs, eval_env, eval_env_kwargs
-        options = Options(listener, *envs, network, callback, progress)
-        return launch.start(agent, settings, steps, seed, out, overwrite, init_from, options)
+        envs, budget = (env, env_kwargs, eval_env, eval_env_kwargs), (steps, watch.time)
+        options = Options(listener, *envs, network, callback, progress, started=watch.started)
+        return launch.start(agent, settings, budget, seed, out, overwrite, init_from, options)
 
 
 def resume(
     path: str | os.PathLike[str],
     steps: int | float | str | None = None,
     *,
+    time: float | str | datetime.timedelta | None = None,
     env: Any = None,
     env_kwargs: Mapping[str, Any] | None = None,
     eval_env: Any = None,
@@ -69,15 +76,18 @@ def resume(
     kernels: str | None = None,
     **settings: Any,
 ) -> Run:
-    """Continue a run from its last checkpoint. `steps`, a new total, extends it.
+    """Continue a run from its last checkpoint. It takes the steps or the time that it has left.
+
+    `steps` and `time` are new totals, and together replace the run's budget.
 
     The recorded environments are imported, unless `env` and `eval_env` replace them. A run with a
     custom `network` needs that function again. `kernels` and further keyword arguments replace
     recorded settings: learning rates and other numbers, annealing, and those of evaluating,
     logging, checkpoints and workers. The other arguments are those of `train`.
     """
+    watch = time if isinstance(time, Stopwatch) else Stopwatch(time)
     with signals.listening() as listener:
         envs = env, env_kwargs, eval_env, eval_env_kwargs
-        options = Options(listener, *envs, network, callback, progress)
+        options = Options(listener, *envs, network, callback, progress, started=watch.started)
         settings |= {} if kernels is None else {"kernels": kernels}
-        return launch.resume(path, steps, settings, options)
+        return launch.resume(path, (steps, watch.time), settings, options)

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 from trimtab import backend, compilation_cache
@@ -40,13 +40,14 @@ class Supervisor:
 
     labels: dict[str, Any] | None
     """For run.json: what the study calls this run."""
-    progressed: Callable[[int, float | None], None]
-    """Takes the step and the latest return, a few times a second."""
+    progressed: Callable[[int, float | None, float], None]
+    """Takes the step, the latest return and the seconds used, a few times a second."""
     saved: Callable[[bool], None]
     """Called after each checkpoint, while the run folder is at rest. It takes whether the run has
     shown that it works, and so may replace another."""
     log: TextIO
     lane: Lane | None = None
+    edition: int | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Options:
     callback: Callback | Sequence[Callback] | None = None
     progress: bool = True
     supervisor: Supervisor | None = None
+    started: float = field(default_factory=lambda: time.perf_counter())
 
     def __post_init__(self) -> None:
         if not all(map(callable, self.callbacks)):
@@ -89,6 +91,7 @@ class Options:
 class Plan:
     config: Config
     steps: int
+    seconds: float | None
     seed: int
     source: Source
     eval_source: Source
@@ -106,14 +109,15 @@ class Plan:
 
     def record(self) -> dict[str, Any]:
         eval_env = self.eval_source.record() if self.eval_source is not self.source else None
-        return {"steps": self.steps, "env": self.source.record(), "eval_env": eval_env}
+        budget = {"steps": self.steps, "time": self.seconds}
+        return budget | {"env": self.source.record(), "eval_env": eval_env}
 
 
 def assemble(
     plan: Plan, history: History, stack: contextlib.ExitStack, saved: Saved | None
 ) -> Loop:
     """Whatever is opened is closed by `stack`. The learner has yet to be started or restored."""
-    started, reporter, objects = time.perf_counter(), Reporter(), set[int]()
+    reporter, objects = Reporter(), set[int]()
     options, supervisor = plan.options, plan.options.supervisor
     stack.enter_context(compilation_cache.in_use())
     stack.enter_context(backend.within_memory())
@@ -168,10 +172,11 @@ def assemble(
             value_bias = ValueBias(spec, collector, playouts, plan.seed)
 
     stack.callback(history.close)
-    progress = Progress(plan.steps, options.progress, supervisor)
+    progress = Progress(plan.steps, plan.seconds, options.progress, supervisor)
     stack.enter_context(progress.showing())
     return Loop(
         steps=plan.steps,
+        seconds=plan.seconds,
         seed=plan.seed,
         learner=learner,
         collector=collector,
@@ -182,7 +187,7 @@ def assemble(
         listener=options.listener,
         callbacks=options.callbacks,
         on_save=supervisor.saved if supervisor else None,
-        started=started,
+        started=options.started,
     )
 
 

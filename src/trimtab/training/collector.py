@@ -1,5 +1,6 @@
 """Steps the training environments, and turns what they return into transitions."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +28,17 @@ class Collector:
         self._tally = Tally(self.size)
         self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY if replayable else 0)
         self._everyone = np.ones(self.size, bool)
+        self._seconds, self._timed_steps, self._longest = 0.0, 0, 0
+
+    @property
+    def seconds_per_step(self) -> float:
+        """The environments' own, since this process took them over."""
+        return self._seconds / max(1, self._timed_steps)
+
+    @property
+    def longest_episode(self) -> int:
+        """Those that are open count too."""
+        return max(self._longest, int(self._tally.lengths.max()))
 
     def episode_seed(self, index: int) -> int:
         return derive_seed(self._seed, Stream.ENVIRONMENTS, index, int(self._episodes[index]))
@@ -46,10 +58,13 @@ class Collector:
 
     def advance(self, actions: np.ndarray) -> Transitions:
         """Take one step everywhere. The arrays of the result start with the axis [E]."""
+        begun = time.perf_counter()
         with blaming(self.envs.traits.name, "at step {}", self.step + 1):
             outcome = self.envs.step(actions, self._everyone)
         stepped = outcome.valid.tolist().count(True)
         self.step += stepped
+        self._seconds += time.perf_counter() - begun
+        self._timed_steps += stepped
         self._tally.add(outcome)
         self._actions.append(actions)
         if self.observer:
@@ -73,6 +88,7 @@ class Collector:
         return new
 
     def _start_next(self, which: np.ndarray) -> list[Episode]:
+        self._longest = self.longest_episode
         episodes = [self._tally.finish(i) for i in which.nonzero()[0].tolist()]
         while len(self._actions) > self._tally.lengths.max():
             self._actions.popleft()

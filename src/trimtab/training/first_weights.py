@@ -9,7 +9,7 @@ import jax
 from trimtab.agents.policy import POLICY_FORMAT, Policy, PolicySpec
 from trimtab.config.common import Config, cap_defaults
 from trimtab.config.off_policy import OffPolicyConfig
-from trimtab.config.presets import preset
+from trimtab.config.presets import PRESETS, preset
 from trimtab.errors import UsageError
 from trimtab.loading import as_policy
 from trimtab.networks.interface import NetworkFactory
@@ -27,9 +27,27 @@ def prepare(
 ) -> tuple[Config, Policy | None]:
     config = (agent if isinstance(agent, Config) else preset(agent)).replace(**settings)
     start = None if init_from is None else as_policy(init_from, network)
+    if start and start._spec.config.family == config.family:
+        config = _shaped_like(start._spec.config, config, settings)
     if start and isinstance(config, OffPolicyConfig):
         config = cap_defaults(config, random_steps=0)
+    # A user's network may count on a critic with one output.
+    if isinstance(config, OffPolicyConfig) and (network or not config.normalize_rewards):
+        config = cap_defaults(config, bins=0)
+        if config.bins and not config.normalize_rewards:
+            raise UsageError("bins needs normalize_rewards, which keeps values within their range.")
     return config, start
+
+
+def _shaped_like(source: Config, config: Config, settings: Mapping[str, Any]) -> Config:
+    """The source's networks, wherever the user has left the preset's."""
+    usual = preset(config.name) if config.name in PRESETS else config
+    shapes = {
+        name: getattr(source, name)
+        for name in config._shapes
+        if name not in settings and getattr(config, name) == getattr(usual, name)
+    }
+    return config.replace(**shapes)
 
 
 def check_networks(spec: PolicySpec) -> None:

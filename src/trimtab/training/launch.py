@@ -7,8 +7,9 @@ from typing import Any
 
 from trimtab import gpus
 from trimtab.agents.policy import Policy
+from trimtab.config.budget import as_duration, parse_budget
 from trimtab.config.common import RESUME_SETTINGS, Config
-from trimtab.config.fields import Default, parse
+from trimtab.config.fields import Balanced, Default, parse
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.envs.cautions import CARRYING_OVER
 from trimtab.envs.recorded import is_same_task, resolve_recorded
@@ -28,18 +29,20 @@ from trimtab.training.loop import Loop
 from trimtab.training.record import add_resume, machine, new_record, read_run
 from trimtab.training.results import Run
 
+Budget = tuple[Any, Any]  # The steps and the time as they were given, or None.
+
 
 def start(
     agent: str | Config,
     settings: Mapping[str, Any],
-    steps: int | float | str,
+    budget: Budget,
     seed: int,
     out: str | os.PathLike[str] | None,
     overwrite: bool,
     init_from: Policy | str | os.PathLike[str] | None,
     options: Options,
 ) -> Run:
-    steps, seed = parse("steps", steps, least=1), parse("seed", seed, least=0, most=MAX_SEED)
+    (steps, seconds), seed = parse_budget(*budget), parse("seed", seed, least=0, most=MAX_SEED)
     config, policy = first_weights.prepare(agent, settings, init_from, options.network)
     folder = None if out is None else RunFolder(out)
     if folder:
@@ -50,7 +53,8 @@ def start(
     if options.eval_env is not None or options.eval_env_kwargs is not None:
         eval_env = options.env if options.eval_env is None else options.eval_env
         eval_source = resolve(eval_env, options.eval_env_kwargs)
-    plan, history = Plan(config, steps, seed, source, eval_source, options), History(folder, {})
+    plan = Plan(config, steps, seconds, seed, source, eval_source, options)
+    history, settled = History(folder, {}), config.to_dict()
     with contextlib.ExitStack() as unlock, contextlib.ExitStack() as stack:
         loop = assemble(plan, history, stack, None)
         loop.learner._start(seed, policy)
@@ -60,11 +64,14 @@ def start(
             seed,
             init_from,
             **plan.record(),
-            defaults=[name for name, n in config.to_dict().items() if isinstance(n, Default)],
+            defaults=[name for name in settled if isinstance(settled[name], Default | Balanced)],
+            repeatable=not seconds,
             seed_group=options.seed_group,
             study=options.supervisor and options.supervisor.labels,
             changes=loop.learner._changes,
         )
+        if options.supervisor and options.supervisor.edition:
+            history.record["edition"] = options.supervisor.edition
         if folder:
             options.listener.check()
             unlock.enter_context(replacement.claimed(folder))
@@ -82,7 +89,7 @@ def start(
 
 def resume(
     path: str | os.PathLike[str],
-    steps: int | float | str | None,
+    budget: Budget,
     settings: Mapping[str, Any],
     options: Options,
 ) -> Run:
@@ -96,22 +103,31 @@ def resume(
                 "run from it with init_from."
             )
         config = _with_settings(recorded, settings)
-        steps = record["steps"] if steps is None else parse("steps", steps, least=1)
-        step = saved.metadata["step"] if saved else 0
+        if "defaults" in record:
+            record["defaults"] = [name for name in record["defaults"] if name not in settings]
+        before = record["steps"], record.setdefault("time", None)
+        steps, seconds = before if budget == (None, None) else parse_budget(*budget)
+        step, used = (saved.metadata["step"], saved.metadata["wall_time"]) if saved else (0, 0)
+        if seconds and seconds != record["time"] and seconds < used:
+            raise UsageError(
+                f"{folder.path} has already used {as_duration(used)}; time is the new total, not "
+                f"{as_duration(seconds)}."
+            )
         if steps < min(step, record["steps"]):
             raise UsageError(
                 f"{folder.path} is already at step {step:,}; steps is the new total, not {steps:,}."
             )
-        if saved and record["status"] == "finished" and steps <= step:
+        spent = seconds and step < record["steps"] and seconds <= (record["time"] or 0)
+        if saved and record["status"] == "finished" and (steps <= step or spent):
             if config.replace(kernels=recorded.kernels) != recorded:
                 raise UsageError(
                     f"{folder.path} has finished, so new settings would change nothing. Give it "
-                    f"more steps than {step:,} too."
+                    + ("more time too." if spent else f"more steps than {step:,} too.")
                 )
             past = read_evaluations(saved.metadata), saved.metadata["diagnostics"]
             return Run(load(folder.path, network=options.network), step, folder.path, config, *past)
 
-        plan = _resumed_plan(record, config._extended(steps), steps, options)
+        plan = _resumed_plan(record, config._extended(steps), steps, seconds, options)
         history = History(folder, record, checkpoints)
         loop = assemble(plan, history, stack, saved)
         if saved:
@@ -120,11 +136,15 @@ def resume(
             departures, record["changes"] = [], loop.learner._changes
             loop.learner._start(plan.seed, None)
             loop.collector.reset()
-        if config.anneal_steps not in (None, plan.config.anneal_steps):
+        extended = config.anneal_steps != plan.config.anneal_steps or seconds != record["time"]
+        if config.anneal and config.anneal_steps and extended:
+            end = as_duration(seconds) if seconds else f"step {steps:,}"
             warn(
-                f"The rates were set to reach zero before step {steps:,}. They rise again, and "
-                "now reach zero there."
+                f"The rates were set to reach zero before {end}. They rise again, and now reach "
+                "zero there."
             )
+        if seconds:
+            record["repeatable"] = False
         here = machine(loop.learner._spec) | {"seed_group": options.seed_group}
         add_resume(record, plan.config, plan.record(), step=step, exact=not departures, **here)
         _announce(plan, loop)
@@ -135,7 +155,7 @@ def resume(
 
 
 def _with_settings(recorded: Config, settings: Mapping[str, Any]) -> Config:
-    if not parse("anneal", settings.get("anneal", True), bool):
+    if not recorded.replace(**{**settings, "anneal_steps": None})._slows:
         settings = {"anneal_steps": None, **settings}
     config = recorded._changed(settings, also=RESUME_SETTINGS)
     if not config.checkpoint_every:
@@ -143,7 +163,9 @@ def _with_settings(recorded: Config, settings: Mapping[str, Any]) -> Config:
     return config
 
 
-def _resumed_plan(record: Mapping[str, Any], config: Config, steps: int, options: Options) -> Plan:
+def _resumed_plan(
+    record: Mapping[str, Any], config: Config, steps: int, seconds: float | None, options: Options
+) -> Plan:
     if config.pixels:
         choose_renderer()
     env, eval_env, eval_kwargs = options.env, options.eval_env, options.eval_env_kwargs
@@ -153,7 +175,7 @@ def _resumed_plan(record: Mapping[str, Any], config: Config, steps: int, options
         if eval_env is None and recorded["name"] == record["env"]["name"]:
             eval_env = env
         eval_source = resolve_recorded(recorded, eval_env, eval_kwargs, "eval_env", resuming=True)
-    return Plan(config, steps, record["seed"], source, eval_source, options)
+    return Plan(config, steps, seconds, record["seed"], source, eval_source, options)
 
 
 def _departures(plan: Plan, loop: Loop, record: Mapping[str, Any], restored: bool) -> list[str]:

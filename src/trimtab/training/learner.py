@@ -7,7 +7,8 @@ then stores the block, and does the updates that are due.
 import functools
 import math
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from trimtab import backend, compilation_cache
 from trimtab.agents.compiled import CompiledAgent, compile_agent
 from trimtab.agents.interface import State
 from trimtab.agents.policy import Policy, PolicySpec
-from trimtab.config.fields import parse
+from trimtab.config.fields import Default, parse
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.errors import UsageError, diverged, warn
@@ -31,6 +32,7 @@ from trimtab.training.background import Background
 from trimtab.training.buffers import buffer_for
 from trimtab.training.device import Device, Direct, Server, act_with
 from trimtab.training.group import Lane
+from trimtab.training.pacing import Pacing
 from trimtab.types import Observations, Transitions
 
 
@@ -123,14 +125,16 @@ class Learner:
     @property
     def policy(self) -> Policy:
         """A copy of the policy as it is now. It waits for updates in the background."""
-        return Policy(self._spec, checked(self.step, self._training()).weights, self.step)
+        weights = self._compiled.model.evaluated(checked(self.step, self._training()))
+        return Policy(self._spec, weights, self.step)
 
     @property
     def metrics(self) -> dict[str, float]:
         """The losses and the like, and the count of `updates`. It waits for no chunk."""
         found = self._published[1] if self._chunked else _metrics(self._training())
-        pace = {"pace": self.config._pace(self._block_start)} if self.config.anneal else {}
-        return pace | found if found["updates"] else {"updates": 0}
+        if self.config._slows:
+            found = {"pace": self._pacing.pace(self.config, self._block_start)} | found
+        return found if found["updates"] else {"updates": 0}
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a run folder. Saving to it again needs no `overwrite`, and adds what is new."""
@@ -183,6 +187,9 @@ class Learner:
         self._cut: np.ndarray | None = None  # Episodes that broke off before the pending steps.
         self._draws = self._no_step.actions
         self._chosen: np.ndarray | None = None  # Actions from a checkpoint of format 1.
+        # The environments whose random actions stay correlated, for want of a positive reward.
+        drifts = getattr(config, "random_correlation", 0)
+        self._searching = ~self._no_step.valid if drifts else None
         self.step = self._updates = 0
         self._block_start = self._rows = 0  # The block's first step, and its rows on the device.
 
@@ -195,6 +202,7 @@ class Learner:
         self._run: Callable[[Callable[[], None]], None] = lambda job: job()
         self._deferred: Callable[[], None] | None = None  # It starts after the next `_act`.
         self._realtime = self._skipped = False
+        self._pacing = Pacing()
 
     def _start(self, seed: int, init_from: Policy | None) -> None:
         weights = init_from and first_weights.borrow(init_from, self._spec)
@@ -226,6 +234,8 @@ class Learner:
             self._draws, self._chosen = actions, None
             return actions
         compiled, random = self._compiled, self.step < self._random_steps
+        if random and self._searching is not None:
+            first = first | ~self._searching
         message = compiled.messages.act(
             self._spec.numbers, self._carry, observations, first, random
         )
@@ -244,9 +254,17 @@ class Learner:
 
     def _observe(self, new: Transitions) -> None:
         self._pending.append(new._replace(actions=self._draws))
+        if self._searching is not None and self.step < self._random_steps:
+            self._searching = self._searching & ~(new.valid & (new.rewards > 0))
         self.step += new.valid.tolist().count(True)
         if self._rows + len(self._pending) == self._length:
             self._hand_over()
+
+    def _end_warm_up(self, names: Sequence[str]) -> None:
+        """Lower these counts to the steps taken so far."""
+        self._flush()
+        config = self.config.replace(**dict.fromkeys(names, Default(self.step)))
+        self._spec, self._random_steps = self._spec.with_config(config), config.random_steps
 
     def _cut_episodes(self, cut: np.ndarray) -> None:
         """These environments' open episodes were lost, and new ones have begun."""
@@ -260,10 +278,10 @@ class Learner:
     def _hand_over(self) -> None:
         """Send the pending steps to the device, with the updates that they make due."""
         config, steps, cut = self.config, self._pending, self._cut
-        due, pace = 0, config._pace(self._block_start)
+        due, pace = 0, self._pacing.pace(config, self._block_start)
         self._pending, self._cut, self._rows = [], None, self._rows + len(steps)
         if self._rows == self._length or not config._whole_blocks:
-            due = config._updates_between(self._block_start, self.step)
+            due = self._pacing.updates(config, self._block_start, self.step)
             self._block_start, self._rows = self.step, 0
         if self._chunked:
             self._start_chunk(steps, cut, due, pace)
@@ -290,11 +308,13 @@ class Learner:
                 warn("Updates are slower than steps, so some are skipped. Lower updates_per_step.")
         self._actor = self._published[0]
         self._background.start(self._job(steps, cut, due, pace))
+        self._pacing.collecting()
 
     def _job(self, steps: list[Transitions], cut: Any, due: int, pace: float) -> Callable[[], None]:
         message = self._compiled.messages.learn(self._spec.numbers, pace, steps)
 
         def learn() -> None:
+            begun = time.perf_counter()
             if cut is not None:
                 self._buffer.make_room(self._device, [self._no_step._replace(ended=cut)])
                 self._device.change_buffer(functools.partial(self._with_cut, cut))
@@ -303,6 +323,7 @@ class Learner:
             self._updates += due
             if self._chunked:
                 self._publish()
+            self._pacing.learned(due, time.perf_counter() - begun)
 
         return learn
 
@@ -357,12 +378,18 @@ class Learner:
     def _carried(self) -> dict[str, Any]:
         actor = self._actor if self._chunked else None
         carry = from_bytes(self._compiled.carry_template, np.frombuffer(self._carry, np.uint8))
-        return {"carry": carry, "actor": actor, "chosen": self._chosen}
+        return {
+            "carry": carry,
+            "actor": actor,
+            "chosen": self._chosen,
+            "searching": self._searching,
+        }
 
     def _restore(self, saved: Saved, checkpoints: Checkpoints, changes: list[Any]) -> None:
         compiled, named = self._compiled, arrays.under("learner", saved.named)
         rollout, self._chosen = arrays.under("rollout", named), named.pop("chosen", None)
         template = {"training": compiled.template, "carry": compiled.carry_template}
+        template["searching"] = self._searching
         if self._chunked:
             template["actor"] = compiled.model.policy_weights(compiled.template.weights)
         with checkpoints.fitting():
@@ -371,7 +398,7 @@ class Learner:
             )
             self._device.change_buffer(lambda _: self._buffer.restore(rollout, checkpoints))
         self._take_over(own["training"], own["carry"])
-        self._actor = backend.to_host(own.get("actor"))
+        self._actor, self._searching = backend.to_host(own.get("actor")), own["searching"]
         self.step, self._changes = saved.metadata["step"], changes
         held = rollout.get("valid", np.zeros(0, bool))
         self._block_start, self._rows = self.step - int(held.sum()), len(held)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from trimtab.agents.policy import Policy
+from trimtab.config.budget import as_duration
 from trimtab.envs.batch import Envs
 from trimtab.envs.episodes import mean_infos
 from trimtab.errors import StorageError, diverged
@@ -18,22 +19,38 @@ from trimtab.runs.checkpoint import Saved
 from trimtab.signals import Interrupted, Listener
 from trimtab.training.collector import Collector
 from trimtab.training.controls import Controls
+from trimtab.training.costs import Costs
+from trimtab.training.deadline import Deadline
 from trimtab.training.history import History
 from trimtab.training.learner import Learner
 from trimtab.training.progress import Progress
 from trimtab.training.results import Callback, Event, Run
 from trimtab.training.value_bias import ValueBias
 
+# From here on a step costs as much as `frugal`'s updates for it.
+_SLOW_STEP_SECONDS = 0.005
+_STEPS_TO_JUDGE = 200
 
-def advance(learner: Learner, collector: Collector, last_step: int) -> None:
+
+def advance(
+    learner: Learner, collector: Collector, last_step: int, cutoff: float = math.inf
+) -> None:
     """One step of every environment, or a whole chunk. A run may stop after any call."""
     while True:
         actions = learner._act(collector.observations, collector.first)
         learner._observe(collector.advance(actions))
-        if learner.step >= last_step:
+        if learner.step >= last_step or time.perf_counter() >= cutoff:
             return learner._flush()
         if not (learner._chunked and learner._pending):
             return None
+
+
+def equivalent(learner: Learner) -> dict[str, float]:
+    """The steps and the ratio with which a run without a time does as much as this one has."""
+    learning = learner.step - getattr(learner.config, "learning_starts", learner.step)
+    if learning <= 0 or not (updates := learner.metrics["updates"]):
+        return {"steps": learner.step}
+    return {"steps": learner.step, "updates_per_step": float(f"{updates / learning:.4g}")}
 
 
 def is_due(every: int, last: float, step: int) -> bool:
@@ -44,6 +61,7 @@ def is_due(every: int, last: float, step: int) -> bool:
 @dataclass
 class Loop:
     steps: int
+    seconds: float | None
     seed: int
     learner: Learner
     collector: Collector
@@ -62,6 +80,15 @@ class Loop:
         self._controls = Controls(self.learner, self.collector.envs)
         self._saved_step = self._logged_step = 0
         self._logged_time = time.perf_counter()
+        self._costs, self._complete = Costs(self.collector, self.eval_envs), False
+        self._deadline: Deadline | None = None
+        self._hinted = getattr(self._config, "updates_per_step", 1) >= 1
+
+    def _elapsed(self) -> float:
+        return time.perf_counter() - self.started
+
+    def _is_default(self, setting: str) -> bool:
+        return setting in self.history.record.get("defaults", ())
 
     def start(self) -> None:
         """The first write. From here on there is something to save, so a signal waits for that."""
@@ -71,15 +98,48 @@ class Loop:
                 f"{self.collector.envs.traits.name} to step, and the run to save"
             )
         self.history.start(self.learner.step, self.learner.config)
+        if self.seconds:
+            self._deadline, pacing = Deadline(self.seconds, self._elapsed), self.learner._pacing
+            pacing.spent = self._deadline.spent
+            pacing.balances = self.learner._chunked and self._is_default("updates_per_step")
+            if self.learner.step:
+                self._deadline.resumed()
+
+    @property
+    def _is_complete(self) -> bool:
+        return self.learner.step >= self.steps or bool(self._deadline and self._deadline.passed)
+
+    def _advance(self) -> None:
+        learner, deadline = self.learner, self._deadline
+        if deadline is None:
+            return advance(learner, self.collector, self.steps)
+        # A tenth of the time at once at the most, so that the first estimates come early.
+        soon = time.perf_counter() + deadline.seconds / 10
+        advance(learner, self.collector, self.steps, min(deadline.cutoff, soon))
+        # The running job, and one for the steps that are collected meanwhile.
+        last_updates = 2 * learner._pacing.job_seconds
+        if not deadline.passed:
+            deadline.expect(last_updates + self._evaluation_seconds() + 1.5 * self._costs.save)
+        waiting = [
+            name
+            for name in ("random_steps", "learning_starts")
+            if getattr(learner.config, name, 0) > learner.step and self._is_default(name)
+        ]
+        if waiting and deadline.warm_up_is_over:
+            learner._end_warm_up(waiting)
+            self.history.update(settings=learner.config.to_dict())
+
+    def _evaluation_seconds(self) -> float:
+        return self._costs.evaluation(self._config.eval_episodes, self._config.eval_max_steps)
 
     def run(self) -> Run:
         learner, history = self.learner, self.history
-        self.progress.start(learner.step)
+        self.progress.start(learner.step, self._elapsed)
         try:
             self.listener.check()
             self._do_what_is_due()  # A signal may have cut an evaluation short before a resume.
-            while learner.step < self.steps and not self._controls.stopping:
-                advance(learner, self.collector, self.steps)
+            while not (self._complete or self._controls.stopping):
+                self._advance()
                 self._do_what_is_due()
                 self.listener.check()
             # Saved first: the evaluation after an early stop is no part of the run's continuation.
@@ -95,13 +155,30 @@ class Loop:
         except BaseException as error:
             self._record_failure(error)
             raise
-        history.update(status="finished" if learner.step >= self.steps else "stopped")
+        history.update(status="finished" if self._complete else "stopped")
         self.progress.update(learner.step, last=True)
+        self._explain_lateness()
         path, past = (
             history.folder.path if history.folder else None,
             (history.evaluations, history.diagnostics),
         )
         return Run(policy, learner.step, path, learner.config, *past)
+
+    def _explain_lateness(self) -> None:
+        if self.seconds and (late := self._elapsed() - self.seconds) > max(1, self.seconds / 20):
+            self.progress.note(
+                f"The run ended {as_duration(late)} late: starting, compiling and one evaluation "
+                "did not fit. Give it more time, or lower eval_episodes."
+            )
+
+    def _hint_at_frugal(self) -> None:
+        if self._hinted or self.learner.step < _STEPS_TO_JUDGE:
+            return
+        if (seconds := self.collector.seconds_per_step) > _SLOW_STEP_SECONDS:
+            self._hinted = True
+            self.progress.note(
+                f"A step takes {1000 * seconds:,.0f} ms. The agent frugal learns more from each."
+            )
 
     def _record_failure(self, error: BaseException) -> None:
         status = "failed" if isinstance(error, Exception) else "interrupted"
@@ -112,12 +189,14 @@ class Loop:
     def _do_what_is_due(self) -> None:
         config, history, step = self._config, self.history, self.learner.step
         metrics: dict[str, float] = {}
+        self._complete = self._is_complete  # Read once, since the clock moves on.
+        self._hint_at_frugal()
         if is_due(config.log_every, self._logged_step, step):
             metrics |= self._training_metrics()
         diagnosed = history.diagnostics[-1]["step"] if history.diagnostics else 0
         if is_due(self._diagnostics_every, diagnosed, step):
             metrics |= self._diagnose()
-        if self._evaluation_is_due(last=step >= self.steps):
+        if self._evaluation_is_due(last=self._complete):
             metrics |= self._evaluate()
         if metrics:
             history.log(step, metrics)
@@ -126,7 +205,7 @@ class Loop:
             if self.callbacks and self._call_back(metrics):
                 history.update(settings=self.learner.config.to_dict())
         due = is_due(config.checkpoint_every, self._saved_step, step)
-        if due and history.checkpoints and step < self.steps:
+        if due and history.checkpoints and not self._complete:
             self.save()
         self.progress.update(step)
 
@@ -171,15 +250,24 @@ class Loop:
     def _evaluation_is_due(self, last: bool) -> bool:
         evaluations, step = self.history.evaluations, self.learner.step
         before = evaluations[-1].step if evaluations else 0
-        return self.eval_envs is not None and (
-            is_due(self._config.eval_every, before, step) or (last and step > before)
-        )
+        if self.eval_envs is None or step == before:
+            return False
+        due, deadline = is_due(self._config.eval_every, before, step), self._deadline
+        if last or deadline is None:
+            return last or due
+        takes = self._evaluation_seconds()
+        if self._is_default("eval_every"):
+            due = deadline.evaluation_is_due(evaluations[-1].wall_time if evaluations else 0, takes)
+        return due and deadline.has_room_for(takes)
 
     def _evaluate(self) -> dict[str, float]:
         assert self.eval_envs is not None
         policy, episodes = self.learner.policy, self._config.eval_episodes
         played = play(policy, self.eval_envs, episodes, self.seed, each_step=self.listener.check)
-        evaluation = dataclasses.replace(played, wall_time=time.perf_counter() - self.started)
+        evaluation = dataclasses.replace(played, wall_time=self._elapsed())
+        self._costs.evaluated(played, played.wall_time)
+        if self._deadline:
+            self._deadline.evaluated(played.wall_time)
         self.history.add_evaluation(evaluation, policy)
         self.progress.latest_return = evaluation.mean
         metrics = {
@@ -207,8 +295,11 @@ class Loop:
             self.learner._save(history.checkpoints, named, metadata)
         found = {*history.record.get("cautions", ()), *self.collector.envs.traits.cautions}
         checkpoint_step = step if history.checkpoints else None
+        if not history.record.get("repeatable", True):
+            history.record["equivalent"] = equivalent(self.learner)
         history.update(step=step, checkpoint_step=checkpoint_step, cautions=sorted(found))
-        history.log(step, {"time/save_seconds": time.perf_counter() - begun})
+        self._costs.save = time.perf_counter() - begun
+        history.log(step, {"time/save_seconds": self._costs.save})
         works = last or bool(self.learner.metrics["updates"])
         if works and history.replacing:
             history.commit(step)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rich.progress import BarColumn, TextColumn
@@ -11,15 +11,15 @@ from rich.progress import Progress as Bar
 from trimtab import backend
 from trimtab.console import progress_console
 from trimtab.text import as_return
-from trimtab.training.speedometer import Speedometer, time_left
+from trimtab.training.speedometer import Speedometer, count, time_left
 
 _LINE_SECONDS = 15
 _SPEED_SECONDS = 30
 
 
 class Progress:
-    def __init__(self, steps: int, shown: bool, supervisor: Any = None):
-        self._steps, self._supervisor = steps, supervisor
+    def __init__(self, steps: int, seconds: float | None, shown: bool, supervisor: Any = None):
+        self._steps, self._seconds, self._supervisor = steps, seconds, supervisor
         self._console = progress_console(shown, supervisor and supervisor.log)
         self._next_line = time.monotonic() + _LINE_SECONDS
         self._bar: Bar | None = None
@@ -45,31 +45,34 @@ class Progress:
     def _draw(self, step: int | None = None) -> None:
         if self._bar:
             text = f"{self._text.partition('  ')[0]}  compiling" if self._compiling else self._text
+            if step is not None and self._seconds:
+                step = max(step, round(self._steps * self._elapsed() / self._seconds))
             self._bar.update(self._task, completed=step, description=text, refresh=True)
 
     def note(self, message: str) -> None:
         self._console.print(message, soft_wrap=True)
 
-    def start(self, step: int) -> None:
-        self._speedometer, self._text = Speedometer(_SPEED_SECONDS, step), self._count(step)
+    def start(self, step: int, elapsed: Callable[[], float]) -> None:
+        self._elapsed = elapsed
+        self._speedometer, self._text = Speedometer(_SPEED_SECONDS, step), count(step, self._steps)
         if self._bar:
             self._bar.live.transient = False
         self._draw(step)
-
-    def _count(self, step: int) -> str:
-        return f"{step:,}/{self._steps:,}"
 
     def update(self, step: int, *, last: bool = False) -> None:
         if not (self._speedometer.is_due() or last):
             return
         if self._supervisor:
-            self._supervisor.progressed(step, self.latest_return)
+            self._supervisor.progressed(step, self.latest_return, self._elapsed())
         now, speed = time.monotonic(), self._speedometer.read(step)
-        fields = [self._count(step), f"{speed:,.0f} steps/s"]
+        fields = [count(step, self._steps), f"{speed:,.0f} steps/s"]
         if self.latest_return is not None:
             fields.append(f"return {as_return(self.latest_return)}")
-        if speed > 0 and self._speedometer.steady and not last:
-            fields.append(time_left(self._steps - step, speed))
+        left = [self._seconds - self._elapsed()] if self._seconds else []
+        if speed > 0 and self._speedometer.steady:
+            left.append((self._steps - step) / speed)
+        if left and not last:
+            fields.append(time_left(min(left)))
         self._text = "  ".join(fields)
         self._draw(step)
         if not self._bar and (last or now >= self._next_line):

@@ -9,6 +9,7 @@ import trimtab
 from trimtab import backend
 from trimtab.agents.policy import PolicySpec
 from trimtab.config.common import Config
+from trimtab.config.editions import current_edition
 from trimtab.config.presets import recorded_config
 from trimtab.errors import UsageError
 from trimtab.kernels import library
@@ -28,11 +29,13 @@ def new_record(spec: PolicySpec, seed: int, init_from: Any, **known: Any) -> dic
         init_from = init_from.path or init_from.policy
     return {
         "agent": config.name,
+        "edition": current_edition(config.name),
         "family": config.family,
         "env": None,
         "eval_env": None,
         "seed": seed,
         "steps": 0,
+        "time": None,
         "status": "running",
         "step": 0,
         "checkpoint_step": None,

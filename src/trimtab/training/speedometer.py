@@ -4,6 +4,8 @@ import datetime
 import time
 from collections import deque
 
+from trimtab.config.budget import UNLIMITED
+
 _READING_SECONDS = 0.25
 _UNSTEADY_READINGS = 4  # Compilation falls between some of the first.
 
@@ -34,5 +36,9 @@ class Speedometer:
         return (steps - marks[0][1]) / max(now - marks[0][0], _READING_SECONDS)
 
 
-def time_left(steps: int, speed: float) -> str:
-    return f"{datetime.timedelta(seconds=round(max(0, steps) / speed))} left"
+def count(step: int, steps: int) -> str:
+    return f"{step:,} steps" if steps == UNLIMITED else f"{step:,}/{steps:,}"
+
+
+def time_left(seconds: float) -> str:
+    return f"{datetime.timedelta(seconds=round(max(0, seconds)))} left"

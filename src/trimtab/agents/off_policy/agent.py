@@ -23,19 +23,23 @@ class Carry(NamedTuple):
     seed: Array
     calls: Array
     noise: Array  # [E, A], the Ornstein–Uhlenbeck process.
+    drift: Array = None  # [E, A], the standard normal process behind correlated random actions.
 
 
 class OffPolicyAgent:
     def __init__(self, model: Model):
         self.model, self.config, self.spaces = model, model.config, model.spaces
         config = self.config
-        self.sampler: Sampler = Uniform(self.spaces, config.batch_size, config.n_step, config.gamma)
+        self.sampler: Sampler = Uniform(
+            self.spaces, config.batch_size, config.n_step, config.gamma, config.n_step_age
+        )
         self.serial = model.networks.native and not self.spaces.has_images
 
     def init(self, seed: Array, weights: Weights | None = None) -> tuple[TrainingState, Carry]:
         training = init(self.model, seed, weights)
         noise = jnp.zeros((self.config.num_envs, self.spaces.action.size), jnp.float32)
-        return training, Carry(training.seed, jnp.int32(0), noise)
+        drift = noise if self.config.random_correlation else None
+        return training, Carry(training.seed, jnp.int32(0), noise, drift)
 
     def act(
         self,
@@ -45,7 +49,7 @@ class OffPolicyAgent:
         first: Array,
         random: Array,
     ) -> tuple[Array, Array, Carry]:
-        config, noise = self.config, carry.noise
+        config, noise, drift = self.config, carry.noise, carry.drift
         noise_key, uniform_key = backend.split(
             backend.key(carry.seed, Stream.ACTING, carry.calls), 2
         )
@@ -58,9 +62,14 @@ class OffPolicyAgent:
             noise = jnp.where(first[:, None], 0.0, noise)
             noise = ornstein_uhlenbeck(noise, drawn, theta, config.exploration_sigma)
             actions = jnp.clip(self.model.mode(actor.net, inputs) + noise, -1, 1)
-        uniform = jax.random.uniform(uniform_key, (noise.size,), jnp.float32, -1, 1)
+        if drift is None:
+            uniform = jax.random.uniform(uniform_key, (noise.size,), jnp.float32, -1, 1)
+        else:
+            kept = jnp.where(first[:, None], 0.0, config.random_correlation)
+            drift = kept * drift + jnp.sqrt(1 - kept**2) * backend.normal(uniform_key, drift.shape)
+            uniform = jax.lax.erf(drift.ravel() / 2**0.5)
         actions = backend.once(jnp.where(random, uniform, actions.ravel())).reshape(noise.shape)
-        return actions, actions, Carry(carry.seed, carry.calls + 1, noise)
+        return actions, actions, Carry(carry.seed, carry.calls + 1, noise, drift)
 
     def draws_for(self, actions: np.ndarray) -> np.ndarray:
         return actions

@@ -1,4 +1,4 @@
-"""What the critics predict, what they bootstrap from, and what an error costs."""
+"""What the critics predict, and what they bootstrap from."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -18,18 +18,16 @@ class Critic(NamedTuple):
     """Its lists have an entry for each trained network: the critics, then V if there is one."""
 
     values: Callable[[Model, Sequence[Net], Inputs], list[tuple[Array, Any]]]
-    """The outputs [B, 1] in training mode, and the network's next state."""
+    """The outputs [B, O] in training mode, and the network's next state."""
     targets: Callable[[Model, Weights, TargetNetworks, Batch, Array], list[Array]]
     """y [B]"""
-    loss: Callable[[Array, Array], Array]
-    """Of each transition [B], from its value and its target."""
 
 
 def choose(config: OffPolicyConfig) -> Critic:
     if config.value_network:
-        return Critic(_q_and_v, _state_value_targets, losses.squared_error)
+        return Critic(_q_and_v, _state_value_targets)
     targets = _double_q_targets if config.critic_target == "crossed" else clipped_double_q_targets
-    return Critic(_q, targets, losses.squared_error)
+    return Critic(_q, targets)
 
 
 def _q(model: Model, nets: Sequence[Net], inputs: Inputs) -> list[tuple[Array, Any]]:
@@ -91,6 +89,7 @@ def _state_value_targets(
     (v,), actor, critics = targets.values or weights.values, weights.actors[0], weights.critics
     now = model.inputs(weights.normalizer, batch.observations)
     following = model.inputs(weights.normalizer, batch.next_observations)
-    for_q = _bootstrap(model, weights, batch, model.apply("value", v, following)[0][:, 0])
+    next_value = model.head.value(model.apply("value", v, following)[0])
+    for_q = _bootstrap(model, weights, batch, next_value)
     for_v = _soft_value(model, weights, actor, critics, now, backend.subkey(key, 1))
     return [*[for_q] * len(critics), for_v]

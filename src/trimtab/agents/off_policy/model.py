@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from trimtab import backend, normalization
 from trimtab.agents.off_policy.actors import ACTORS
+from trimtab.agents.off_policy.heads import Categorical, Head, Scalar
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.networks.interface import Inputs, NetworkFactory, Role
 from trimtab.networks.roles import Net, Networks, Normalizer, init_normalizer
@@ -51,12 +52,18 @@ class Model:
     ):
         self.config, self.spaces = config, spaces
         self.actor, self.gaussian = ACTORS[config.policy], config.policy == "gaussian"
-        outputs: dict[Role, int] = {"actor": self.actor.outputs(spaces.action.size), "critic": 1}
+        outputs: dict[Role, int] = {"actor": self.actor.outputs(spaces.action.size)}
+        outputs["critic"] = self.head.outputs
         if config.value_network:
-            outputs["value"] = 1
+            outputs["value"] = self.head.outputs
         architectures = {role: self._architecture(role, n) for role, n in outputs.items()}
         self.networks = Networks(spaces, architectures, factory)
         self.inputs, self.apply = self.networks.inputs, self.networks.apply
+
+    @property
+    def head(self) -> Head:
+        config = self.config
+        return Categorical(config.bins, config.reward_scale) if config.bins else Scalar()
 
     def _architecture(self, role: Role, outputs: int) -> Architecture:
         config = self.config
@@ -82,7 +89,7 @@ class Model:
             critics=nets("critic", critic_key, config.critics),
             values=nets("value", value_key, config.value_network),
             log_alpha=jnp.log(jnp.float32(config.alpha if config.entropy == "learned" else 1)),
-            normalizer=init_normalizer(config, self.spaces),
+            normalizer=init_normalizer(config, self.spaces, config.normalize_tails),
             return_scale=normalization.init_return_scale(),
         )
 
@@ -100,6 +107,10 @@ class Model:
             values=weights.values if config.target_critic else (),
         )
 
+    def evaluated(self, training: Any) -> Weights:
+        weights = training.weights
+        return weights._replace(actors=training.average or weights.actors)
+
     def policy_weights(self, weights: Weights) -> PolicyWeights:
         return PolicyWeights(weights.actors[0], weights.normalizer)
 
@@ -116,8 +127,13 @@ class Model:
 
     def q(self, critics: Sequence[Net], inputs: Inputs, actions: Array) -> Array:
         """The lowest Q(s, a) [B] of these critics, by their running statistics."""
-        each = self.networks.apply_each("critic", critics, inputs._replace(action=actions))
-        return functools.reduce(jnp.minimum, [values[:, 0] for values, _ in each])
+        each = self.networks.apply_each("critic", critics, self.with_actions(inputs, actions))
+        return functools.reduce(jnp.minimum, [self.head.value(outputs) for outputs, _ in each])
+
+    def with_actions(self, inputs: Inputs, actions: Array) -> Inputs:
+        """The critics' inputs."""
+        scale = self.config.action_scale
+        return inputs._replace(action=actions if scale == 1 else scale * actions)
 
     def mode(self, actor: Net, inputs: Inputs) -> Array:
         """The deterministic action [B, A]."""

@@ -13,6 +13,7 @@ from trimtab.agents.off_policy.model import Model, TargetNetworks, Weights
 from trimtab.kernels import steps
 from trimtab.networks.interface import Inputs
 from trimtab.networks.roles import Net
+from trimtab.networks.standard import with_unit_weights
 from trimtab.replay.ring import Batch
 from trimtab.seeding import Stream
 from trimtab.types import Array, Metrics
@@ -32,6 +33,7 @@ class TrainingState(NamedTuple):
     seed: Array
     updates: Array
     metrics: Metrics  # Moving averages over about a hundred updates.
+    average: tuple[Net, ...] = ()  # Of the actors, for evaluation. Empty without average_actor.
 
 
 def update(
@@ -52,9 +54,9 @@ def update(
         actor_key = backend.subkey(key, 2)
         state, log_prob = update_actors(model, state, inputs, actor_key, pace * config.actor_lr)
         if config.entropy == "learned":
-            state = update_temperature(model, state, log_prob, pace * config.alpha_lr)
+            state = update_temperature(model, state, log_prob, pace)
         # θ′ ← τθ + (1 − τ)θ′, and φ′ likewise
-        return update_target_networks(model, state)
+        return update_average(model, update_target_networks(model, state))
 
     if config.delay == 1:
         return delayed(state), errors
@@ -71,15 +73,15 @@ def update_critics(
     learning_rate: Array,
 ) -> tuple[TrainingState, Array]:
     config, weights = model.config, state.weights
-    nets = weights.critics + weights.values
+    nets, inputs = weights.critics + weights.values, model.with_actions(inputs, batch.actions)
 
     def loss(params: tuple[Any, ...]) -> tuple[Array, Any]:
-        found = critic.values(model, _with(nets, params), inputs._replace(action=batch.actions))
-        values, states = [outputs[:, 0] for outputs, _ in found], [one for _, one in found]
-        terms = [critic.loss(value, target) for value, target in zip(values, y, strict=True)]
+        found = critic.values(model, _with(nets, params), inputs)
+        outputs, states = zip(*found, strict=True)
+        terms = [model.head.loss(one, target) for one, target in zip(outputs, y, strict=True)]
         if batch.weights is not None:
             terms = [batch.weights * term for term in terms]
-        return sum(term.mean() for term in terms), (values[0], states)
+        return sum(term.mean() for term in terms), (model.head.value(outputs[0]), states)
 
     params = _params(nets)
     (total, (q, states)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
@@ -88,7 +90,7 @@ def update_critics(
             lambda g, p: g + config.critic_l2 * p if p.ndim > 1 else g, gradients, params
         )
     params, adam = _descend(model, params, gradients, state.critic_adam, learning_rate)
-    nets = tuple(map(Net, params, states))
+    nets = tuple(map(Net, _projected(model, params), states))
     metrics = {"critic_loss": total / len(nets), "q": q.mean() / model.reward_factor(weights)}
     state = state._replace(
         weights=weights._replace(critics=nets[: config.critics], values=nets[config.critics :]),
@@ -125,7 +127,7 @@ def update_actors(
     params, adam = _descend(model, params, gradients, state.actor_adam, learning_rate)
     metrics = {"actor_loss": total / len(params), "entropy": -log_prob.mean(), "alpha": alpha}
     state = state._replace(
-        weights=weights._replace(actors=tuple(map(Net, params, states))),
+        weights=weights._replace(actors=tuple(map(Net, _projected(model, params), states))),
         actor_adam=adam,
         metrics=_average(state.metrics, metrics, adam.count),
     )
@@ -133,23 +135,31 @@ def update_actors(
 
 
 def update_temperature(
-    model: Model, state: TrainingState, log_prob: Array, learning_rate: Array
+    model: Model, state: TrainingState, log_prob: Array, pace: Array
 ) -> TrainingState:
-    log_alpha = state.weights.log_alpha
-    target = model.config.target_entropy * model.spaces.action.size
+    config, log_alpha = model.config, state.weights.log_alpha
+    target, learning_rate = config.target_entropy, pace * config.alpha_lr
+    if not backend.is_off(config.extra_entropy):
+        target, learning_rate = target + pace * config.extra_entropy, config.alpha_lr
+    target *= model.spaces.action.size
     gradient = jax.grad(losses.temperature_loss)(log_alpha, log_prob, target)
     log_alpha, adam = _descend(model, log_alpha, gradient, state.alpha_adam, learning_rate)
     return state._replace(weights=state.weights._replace(log_alpha=log_alpha), alpha_adam=adam)
 
 
 def update_target_networks(model: Model, state: TrainingState) -> TrainingState:
-    average = steps.incremental_update if model.networks.native else optax.incremental_update
-
-    def follow(nets: tuple[Net, ...], targets: tuple[Net, ...]) -> tuple[Net, ...]:
-        return nets and _with(nets, average(_params(nets), _params(targets), model.config.tau))
-
+    follow = functools.partial(_follow, model, model.config.tau)
     followed = model.followed(state.weights)
     return state._replace(targets=TargetNetworks(*map(follow, followed, state.targets)))
+
+
+def update_average(model: Model, state: TrainingState) -> TrainingState:
+    """Early in a run it reaches back over a tenth of the updates, and no further."""
+    if not state.average:
+        return state
+    span = jnp.minimum(model.config.average_actor, state.updates / 10)
+    step = jnp.minimum(model.config.delay / span, 1)
+    return state._replace(average=_follow(model, step, state.weights.actors, state.average))
 
 
 def init(model: Model, seed: Array, weights: Weights | None = None) -> TrainingState:
@@ -167,6 +177,7 @@ def init(model: Model, seed: Array, weights: Weights | None = None) -> TrainingS
         seed=jnp.asarray(seed, jnp.uint32),
         updates=jnp.int32(0),
         metrics={name: jnp.float32(0) for name in names},
+        average=weights.actors if model.config.average_actor else (),
     )
 
 
@@ -176,6 +187,20 @@ def _params(nets: tuple[Net, ...]) -> tuple[Any, ...]:
 
 def _with(nets: tuple[Net, ...], params: tuple[Any, ...]) -> tuple[Net, ...]:
     return tuple(Net(one, net.state) for one, net in zip(params, nets, strict=True))
+
+
+def _follow(
+    model: Model, step: Array, nets: tuple[Net, ...], followers: tuple[Net, ...]
+) -> tuple[Net, ...]:
+    average = steps.incremental_update if model.networks.native else optax.incremental_update
+    return nets and _with(nets, average(_params(nets), _params(followers), step))
+
+
+def _projected(model: Model, params: tuple[Any, ...]) -> tuple[Any, ...]:
+    built_in = model.networks.factory is None
+    return (
+        tuple(map(with_unit_weights, params)) if model.config.weight_norm and built_in else params
+    )
 
 
 def _descend(

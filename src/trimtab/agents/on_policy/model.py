@@ -98,6 +98,9 @@ class Model:
     def adopt(self, weights: Weights, trained_with: OnPolicyConfig) -> Weights:
         return weights
 
+    def evaluated(self, training: Any) -> Weights:
+        return training.weights
+
     def policy_weights(self, weights: Weights) -> Actor:
         return weights.actor
 

@@ -44,7 +44,7 @@ def _vector(op: Graph, part: Part, normalizer: Normalizer) -> str:
         return _floats(op, op("Equal", op("Gather", x, columns, axis=1), values))
     x = _floats(op, x, part.divisor)
     if (moments := normalizer.get(part.name)) is not None:
-        x = op("Div", op("Sub", x, moments.mean), normalization.standard_deviation(moments))
+        x = op("Div", op("Sub", x, moments.mean), normalization.spread(moments))
         x = op("Clip", x, -normalization.CLIP, normalization.CLIP)
     return x
 

@@ -1,0 +1,61 @@
+"""A preset that is tuned gets better values over time. Its older runs keep those that they had."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from trimtab.config.common import Config
+from trimtab.config.fields import Default
+from trimtab.config.presets import preset, recorded_config
+
+# Oldest first, each with all its changes to a preset that is never tuned.
+_EARLIER: dict[str, list[tuple[str, dict[str, Any]]]] = {
+    "sprint": [
+        (
+            "sac",
+            dict(
+                num_envs=Default(16),
+                updates_per_step=0.125,
+                chunk_updates=100,
+                batch_size=128,
+                actor_hidden=(128, 128),
+                n_step=3,
+                random_steps=Default(5_000),
+                actor_lr=1e-3,
+                critic_lr=1e-3,
+                alpha_lr=1e-3,
+                alpha=0.01,
+                delay=2,
+                tau=0.02,
+                normalize_observations=True,
+                normalize_rewards=True,
+                eval_every=Default(20_000),
+                log_every=Default(4_000),
+                diagnostics_every=Default(40_000),
+                checkpoint_every=100_000,
+            ),
+        )
+    ]
+}
+
+
+def current_edition(agent: str) -> int:
+    return 1 + len(_EARLIER.get(agent, ()))
+
+
+def edition(agent: str, number: int) -> Config:
+    if not 1 <= number < current_edition(agent):
+        return preset(agent)
+    base, changes = _EARLIER[agent][number - 1]
+    return preset(base).from_dict(preset(base).to_dict() | changes, agent)
+
+
+def in_edition_of(record: Mapping[str, Any], config: Config) -> Config:
+    """These settings as they were meant when that run began, with the preset's values of then."""
+    name, number = config.name, record.get("edition", 1)
+    if record["agent"] != name or number >= current_edition(name):
+        return config
+    now, then = preset(name).to_dict(), edition(name, number).to_dict()
+    had = recorded_config(record).to_dict()
+    # A value that the run has too was chosen, though it has since become the preset's.
+    left = (key for key, value in config.to_dict().items() if had[key] != value == now[key])
+    return config.replace(**{key: then[key] for key in left})
