@@ -21,10 +21,10 @@ def _report(step: int, mean: float, wall_time: float) -> None:
 
 def _trimtab(label: str, env: str, seed: int, steps: int, seconds: float, launched: float) -> None:
     """With a time, it keeps a run folder as a user would."""
-    import trimtab
+    from benchmarks.learning import read_label
+    from trimtab import train
 
-    train, (agent, _, changes) = trimtab.train, label.partition(":")
-    settings = dict(change.split("=") for change in changes.split(";") if change)
+    agent, settings = read_label(label)
     start_up = time.time() - launched
     if seconds:
         settings |= {"time": seconds - start_up, "out": sys.argv[-1]}

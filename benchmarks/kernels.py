@@ -33,11 +33,9 @@ class Case(NamedTuple):
     agent: str
     env: str = CHEETAH
     updates: int = 0
-    settings: tuple[tuple[str, Any], ...] = ()
 
     def __str__(self) -> str:
-        changes = "".join(f", {name}={value}" for name, value in self.settings)
-        return f"{self.agent}{changes} on {self.env} after {self.updates:,} updates"
+        return f"{self.agent} on {self.env} after {self.updates:,} updates"
 
 
 def _untrained(agent: str) -> Case:
@@ -65,7 +63,7 @@ def _in_turns(timers: list[Callable[[int], float]], rounds: int) -> np.ndarray:
 def _train(case: Case, run: Path) -> None:
     from benchmarks import updates
 
-    config = trimtab.preset(case.agent).replace(**dict(case.settings))
+    config = trimtab.preset(case.agent)
     updates.train(config, case.env, case.updates, run)
 
 

@@ -9,6 +9,7 @@ import math
 import multiprocessing
 import os
 import statistics
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from trimtab.config.fields import parse
 from trimtab.limits import allowed_cores
 
 COLUMNS = ("agent", "env", "seed", "step", "return")
+Run = tuple[str, str, int]  # The agent, the task and the seed.
 
 
 def rewards_times(factor: float) -> gym.Env:
@@ -40,15 +42,25 @@ TASKS = {
 }
 
 
+def read_label(label: str) -> tuple[str, dict]:
+    """The preset and its changes, from text such as sac:n_step=3;tau=0.01."""
+    agent, _, changes = label.partition(":")
+    return agent, dict(change.split("=") for change in changes.split(";") if change)
+
+
+def shares_of_cores(jobs: int) -> list[list[int]]:
+    cores = allowed_cores()
+    return [cores[job % len(cores) :: jobs] for job in range(jobs)]
+
+
 def _pin(cores: multiprocessing.Queue) -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores.get())
 
 
 def _train(label: str, task: str, seed: int, steps: str, settings: dict) -> list[tuple]:
-    agent, _, changes = label.partition(":")
-    settings = settings | dict(change.split("=") for change in changes.split(";") if change)
-    arguments = TASKS.get(task, {"env": task}) | {"steps": steps, "seed": seed} | settings
+    agent, changes = read_label(label)
+    arguments = TASKS.get(task, {"env": task}) | {"steps": steps, "seed": seed} | settings | changes
     run = trimtab.train(agent, progress=False, **arguments)
     return [(label, task, seed, one.step, round(one.mean, 1)) for one in run.evaluations]
 
@@ -66,6 +78,15 @@ def final_returns(path: Path, steps: float = math.inf) -> dict[tuple[str, str], 
     return finals
 
 
+def still_to_run(path: Path, columns: Iterable[str], runs: Iterable[Run]) -> list[Run]:
+    """Those that the CSV file lacks. A file that is not there yet gets its header."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(",".join(columns) + "\n")
+    done = final_returns(path)
+    return [run for run in runs if run[2] not in done.get(run[:2], {})]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="the CSV file; runs already in it are skipped")
@@ -78,20 +99,12 @@ def main() -> None:
     parser.add_argument("--settings", type=json.loads, default={}, help="JSON, for every run")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once, each on its own cores")
     args = parser.parse_args()
-    if not args.out.exists():
-        args.out.parent.mkdir(parents=True, exist_ok=True)
-        args.out.write_text(",".join(COLUMNS) + "\n")
-    done = final_returns(args.out)
-    runs = itertools.product(args.agents, args.tasks, args.seeds)
-    runs = [
-        (agent, task, seed) for agent, task, seed in runs if seed not in done.get((agent, task), {})
-    ]
+    runs = still_to_run(args.out, COLUMNS, itertools.product(args.agents, args.tasks, args.seeds))
 
     context = multiprocessing.get_context("spawn")
     queue = context.Queue()
-    cores = allowed_cores()
-    for job in range(args.jobs):
-        queue.put(cores[job % len(cores) :: args.jobs])
+    for cores in shares_of_cores(args.jobs):
+        queue.put(cores)
     with ProcessPoolExecutor(args.jobs, context, _pin, (queue,)) as pool:
         futures = {pool.submit(_train, *run, args.steps, args.settings): run for run in runs}
         for future in as_completed(futures):

@@ -21,7 +21,7 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.entrants import PEERS, unit_of_time
-from benchmarks.learning import final_returns
+from benchmarks.learning import Run, final_returns, shares_of_cores, still_to_run
 from trimtab.config.budget import parse_time
 from trimtab.config.fields import parse
 from trimtab.limits import allowed_cores
@@ -116,15 +116,8 @@ def main() -> None:
     budget.add_argument("--steps", default=0)
     parser.add_argument("--jobs", type=int, default=1, help="runs at once, each on its own cores")
     args = parser.parse_args()
-    if not args.out.exists():
-        args.out.parent.mkdir(parents=True, exist_ok=True)
-        args.out.write_text(",".join(COLUMNS) + "\n")
-    done = final_returns(args.out)
-    runs = [
-        (agent, task, seed)
-        for seed, task, agent in itertools.product(args.seeds, args.tasks, args.agents)
-        if seed not in done.get((agent, task), {})
-    ]
+    by_seed = itertools.product(args.seeds, args.tasks, args.agents)
+    runs = still_to_run(args.out, COLUMNS, ((agent, task, seed) for seed, task, agent in by_seed))
     steps, seconds = parse("steps", args.steps), 0.0
     if runs and not steps:
         in_units = args.time.endswith("T")
@@ -132,10 +125,10 @@ def main() -> None:
         print(f"Each of {len(runs)} runs gets {seconds:.0f} s.", flush=True)
 
     free: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
-    for job in range(args.jobs):
-        free.put(allowed_cores()[job % len(allowed_cores()) :: args.jobs])
+    for share in shares_of_cores(args.jobs):
+        free.put(share)
 
-    def work(which: tuple[str, str, int]) -> None:
+    def work(which: Run) -> None:
         rows = run(*which, steps, seconds, cores := free.get())
         with args.out.open("a") as file:
             csv.DictWriter(file, COLUMNS, lineterminator="\n").writerows(rows)

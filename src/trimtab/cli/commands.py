@@ -15,7 +15,7 @@ from typing import Any
 import trimtab
 from trimtab import console
 from trimtab.cli import many, parser, setting_flags
-from trimtab.config.budget import Stopwatch, overlaid
+from trimtab.config.budget import BUDGET, Stopwatch, overlaid
 from trimtab.config.common import Config
 from trimtab.config.file import read_settings
 from trimtab.config.presets import PRESETS, preset
@@ -26,7 +26,7 @@ from trimtab.text import as_file_name, as_return, printable
 from trimtab.types import Evaluation
 
 # A settings file may hold these too.
-_RUN_ARGUMENTS = ("steps", "time", "seed", "seeds", *ENV_ARGUMENTS)
+_RUN_ARGUMENTS = (*BUDGET, "seed", "seeds", *ENV_ARGUMENTS)
 
 
 def train(arguments: Namespace) -> None:

@@ -36,15 +36,16 @@ def sentences(found: Findings) -> list[Sentences]:
 def tables(found: Findings) -> list[Table]:
     made = sum(test.p is not None for test in found.tests)
     scale = "your ranges" if found.ranges_from == "user" else "the range of all runs' scores"
-    by_time = " Runs with a time budget count time in place of steps, and Step is their median."
-    by_time *= any(score.time for score in found.scores)
+    note = f"A seed's score is {RULES[found.score]}."
+    if any(score.time for score in found.scores):
+        note += " Runs with a time budget count time in place of steps, and Step is their median."
     return [
         Table(
             "Scores",
             ["Environment", "Agent", "Seeds", "Step", "Mean", "SD", "95% interval"],
             [_score_row(score) for score in found.scores],
             frozenset(range(2, 7)),
-            f"A seed's score is {RULES[found.score]}.{by_time}",
+            note,
         ),
         Table(
             "Differences",

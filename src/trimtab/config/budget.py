@@ -11,6 +11,7 @@ from typing import Any
 from trimtab.config.fields import MAX_COUNT, parse
 from trimtab.errors import UsageError
 
+BUDGET = ("steps", "time")
 DEFAULT_STEPS = 1_000_000
 UNLIMITED = MAX_COUNT  # The steps of a run that only has a time.
 _LONGEST = 365 * 86_400
@@ -57,12 +58,17 @@ def parse_budget(steps: Any, time: Any) -> tuple[int, float | None]:
     return parse("steps", steps, least=1), seconds
 
 
+def has_used(record: Mapping[str, Any], seconds: float | None) -> bool:
+    """Whether it was the clock that ended a finished run, and `seconds` gives it no more."""
+    return bool(seconds and record["step"] < record["steps"] and seconds <= (record["time"] or 0))
+
+
 def overlaid(*tables: Mapping[str, Any]) -> dict[str, Any]:
     """Later tables override earlier ones, and one with steps or a time replaces both."""
     merged: dict[str, Any] = {}
     for table in tables:
-        if "steps" in table or "time" in table:
-            merged = {name: merged[name] for name in merged if name not in ("steps", "time")}
+        if any(name in table for name in BUDGET):
+            merged = {name: merged[name] for name in merged if name not in BUDGET}
         merged |= table
     return merged
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trimtab.config.budget import overlaid, parse_budget
+from trimtab.config.budget import BUDGET, overlaid, parse_budget
 from trimtab.config.fields import parse
 from trimtab.config.file import by_setting_name, read_toml
 from trimtab.config.presets import preset
@@ -18,14 +18,13 @@ from trimtab.studies.jobs import ENV_ARGUMENTS, MAX_RUNS, Job, check_count
 from trimtab.text import as_file_name, as_label
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.toml"))}
-_BUDGET = ("steps", "time")
 _KEYS = (
     "summary",
     "agents",
     "envs",
     "seed",
     "seeds",
-    *_BUDGET,
+    *BUDGET,
     "settings",
     "sweep",
     "agent",
@@ -77,9 +76,9 @@ def _jobs(
             raise UsageError(f"[sweep] needs a list of values for {name}; got {values!r}.")
     check_count(len(agents), len(envs), len(seeds), *map(len, sweep.values()))
 
-    common = {name: table[name] for name in _BUDGET if name in table}
+    common = {name: table[name] for name in BUDGET if name in table}
     common = overlaid(common, _table(table.get("settings", {}), "[settings]"))
-    last = dict(settings) | {name: overrides[name] for name in _BUDGET if name in overrides}
+    last = dict(settings) | {name: overrides[name] for name in BUDGET if name in overrides}
     known = [*agents, *agent_tables, *_names(table.get("agents", []), "agents")]
     jobs = []
     for env, agent, values in itertools.product(envs, agents, itertools.product(*sweep.values())):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trimtab.config.budget import has_used
 from trimtab.config.common import Config, cap_defaults
 from trimtab.config.editions import in_edition_of
 from trimtab.config.fields import Default, Inherited
@@ -40,7 +41,7 @@ def standing(job: Job, folder: RunFolder) -> Standing:
             "runs with overwrite."
         )
     status, error = folder.readable().outcome(record)
-    spent = job.seconds and record["step"] < record["steps"] and job.seconds <= record["time"]
+    spent = has_used(record, job.seconds)
     if status == "stopped" or (status == "finished" and record["step"] < job.steps and not spent):
         status = "unfinished"
     group = (record["resumes"] or [record])[-1].get("seed_group")

@@ -7,7 +7,7 @@ from typing import Any
 
 from trimtab import gpus
 from trimtab.agents.policy import Policy
-from trimtab.config.budget import as_duration, parse_budget
+from trimtab.config.budget import as_duration, has_used, parse_budget
 from trimtab.config.common import RESUME_SETTINGS, Config
 from trimtab.config.fields import Balanced, Default, parse
 from trimtab.config.off_policy import OffPolicyConfig
@@ -117,7 +117,7 @@ def resume(
             raise UsageError(
                 f"{folder.path} is already at step {step:,}; steps is the new total, not {steps:,}."
             )
-        spent = seconds and step < record["steps"] and seconds <= (record["time"] or 0)
+        spent = has_used(record, seconds)
         if saved and record["status"] == "finished" and (steps <= step or spent):
             if config.replace(kernels=recorded.kernels) != recorded:
                 raise UsageError(
