@@ -55,6 +55,13 @@ def test_a_constant_feature_stays_near_zero_and_outliers_are_clipped():
     )
 
 
+def test_only_a_reward_that_lasts_counts_past_a_time_limit():
+    rewards, cut = np.float32([[3, 0.5, 9], [0, 100, 9]]), np.array([[1, 0, 0], [0, 1, 0]], bool)
+    scale, before = normalization.init_return_scale(), np.float32([-2, 0, 9])
+    found = normalization.past_time_limits(scale, before, rewards, cut, 0.9)
+    assert found.peak == pytest.approx(20)
+
+
 @pytest.mark.parametrize("spike", [0, 500])
 def test_the_reward_divisor_matches_a_plain_loop(spike):
     rng = np.random.default_rng(0)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from trimtab.types import Array
 
 CLIP = 10.0
+_LONGEST_HORIZON = 10_000  # Steps. It stands in for that of γ = 1.
 
 
 class Moments(NamedTuple):
@@ -91,6 +92,28 @@ def update_return_scale(
     running, returns = jax.lax.scan(step, running, (rewards, ended, valid))
     moments = update_moments(scale.moments, returns.reshape(-1, 1), valid.reshape(-1))
     return ReturnScale(moments, jnp.maximum(scale.peak, jnp.abs(returns).max())), running
+
+
+def past_time_limits(
+    scale: ReturnScale, before: Array, rewards: Array, truncated: Array, gamma: float
+) -> ReturnScale:
+    """Values reach past a time limit, so in short episodes they outgrow every return that is seen.
+
+    A reward that lasted for an episode's last two steps counts as if it went on for good. The
+    rewards are [T, E], and `before` [E] holds those of the step before them.
+    """
+    previous = jnp.concatenate([before[None], rewards[:-1]])
+    lasting = jnp.where(truncated, jnp.minimum(jnp.abs(previous), jnp.abs(rewards)), 0).max()
+    return at_least(scale, lasting * horizon(gamma))
+
+
+def horizon(gamma: float) -> Array:
+    """The discounted sum of a reward of 1 at every step."""
+    return 1 / jnp.maximum(1 - gamma, 1 / _LONGEST_HORIZON)
+
+
+def at_least(scale: ReturnScale, peak: Array) -> ReturnScale:
+    return scale._replace(peak=jnp.maximum(scale.peak, peak))
 
 
 def reward_divisor(scale: ReturnScale) -> Array:

@@ -62,6 +62,14 @@ def test_a_time_limit_bootstraps(agent, settings):
     assert run.value([0]) == pytest.approx(10, abs=0.1)
 
 
+@pytest.mark.parametrize("reward", [1, -1])
+def test_bins_reach_a_value_that_no_short_episode_adds_up_to(reward):
+    """Three steps earn 2.71 of the 10."""
+    settings = dict(bins=51, normalize_rewards=True)
+    run = learn("td3", lambda: Constant(3, reward=reward), 2_000, **settings)
+    assert run.value([0]) == pytest.approx(10 * reward, abs=0.2)
+
+
 @FAMILIES
 @pytest.mark.parametrize("truncated", [False, True])
 def test_a_termination_does_not(agent, truncated):

@@ -28,6 +28,7 @@ PRESETS = {
     "sprint": _like(
         "sac",
         "A good controller in the least wall-clock time",
+        gamma=0.995,
         num_envs=Default(16),
         updates_per_step=Balanced(0.125),
         chunk_updates=100,
@@ -62,6 +63,7 @@ PRESETS = {
     "frugal": _like(
         "sprint",
         "A good controller in the fewest steps, for real hardware or a slow simulator",
+        gamma=0.99,
         num_envs=1,
         updates_per_step=2,
         chunk_updates=0,

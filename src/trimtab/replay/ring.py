@@ -125,6 +125,11 @@ def sizes(spaces: Spaces, replay: Replay) -> Array:
     return jnp.minimum(replay.count, len(replay.steps.rewards) - spare_rows(spaces))
 
 
+def newest_rewards(replay: Replay) -> Array:
+    """[E]"""
+    return _get(replay.steps.rewards, replay.count - 1, jnp.arange(len(replay.count)))
+
+
 def slots_in_use(spaces: Spaces, replay: Replay) -> Array:
     """The final observations that each environment's held transitions need [E]."""
     oldest = replay.count - sizes(spaces, replay)

@@ -90,6 +90,11 @@ class OffPolicyAgent:
             scale, running = normalization.update_return_scale(
                 scale, running, block.rewards, block.ended, block.valid, self.config.gamma
             )
+        if self.config.bins:
+            truncated = block.valid & block.ended & ~block.terminated
+            scale = normalization.past_time_limits(
+                scale, ring.newest_rewards(replay), block.rewards, truncated, self.config.gamma
+            )
         weights = weights._replace(normalizer=normalizer, return_scale=scale)
         training = training._replace(weights=weights, running_returns=running)
         return State(training, ring.store(self.spaces, replay, block))
