@@ -3,6 +3,7 @@
 Worker processes import this, so it imports nothing slow.
 """
 
+import copy
 import os
 import sys
 import time
@@ -96,11 +97,18 @@ class Sampled(gym.Env):
         return self.observation_space.sample(), {}
 
     def step(self, action):
-        assert isinstance(action, np.ndarray | np.integer), action
+        assert isinstance(action, np.ndarray | np.integer | dict | tuple), action
         assert self.action_space.contains(action), action
-        self.actions.append(action.copy())
+        self.actions.append(copy.deepcopy(action))
         self.t += 1
-        return self.observation_space.sample(), float(np.sum(action)), False, self.t == 7, {}
+        return self.observation_space.sample(), float(np.sum(_flat(action))), False, self.t == 7, {}
+
+
+def _flat(action):
+    if isinstance(action, dict | tuple):
+        parts = action.values() if isinstance(action, dict) else action
+        return np.concatenate([_flat(part) for part in parts])
+    return np.ravel(action)
 
 
 def structured():
@@ -180,3 +188,91 @@ class Faulty(Constant):
                 print("hanging", flush=True)
                 time.sleep(600)
         return observation, reward, *rest
+
+
+class Slider(gym.Env):
+    """A goal environment: move along a line, and pay 1 for each step that ends away from the goal.
+
+    It observes (the episode's tag, its step). Episodes last 3 to 9 steps, by their seed.
+    """
+
+    action_space = box(1)
+    observation_space = spaces.Dict(
+        observation=box(2, low=0, high=1e6),
+        achieved_goal=box(1, low=-9, high=9),
+        desired_goal=box(1, low=-9, high=9),
+    )
+
+    def __init__(self, batched=True, effort=0.0, crash=0.0):
+        self.batched, self.effort, self.crash = batched, effort, crash
+
+    def _observe(self):
+        parts = [self.tag, self.t], [self.x], [self.goal]
+        names = "observation", "achieved_goal", "desired_goal"
+        return {name: np.float32(part) for name, part in zip(names, parts, strict=True)}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.tag, self.t, self.x = int(self.np_random.integers(10**6)), 0, 0.0
+        self.goal = self.np_random.uniform(-2, 2)
+        return self._observe(), {}
+
+    def step(self, action):
+        self.t, self.x = self.t + 1, self.x + float(action[0])
+        seen, info = self._observe(), {"motor": {"torque": np.abs(action)}, "self": self}
+        goals = seen["achieved_goal"], seen["desired_goal"], info
+        last = self.t == 3 + self.tag % 7
+        crashed = bool(last and self.crash and self.tag % 2)
+        terminated = hasattr(self, "compute_terminated") and bool(self.compute_terminated(*goals))
+        reward = self.compute_reward(*goals) - self.crash * crashed
+        return seen, reward, terminated or crashed, last, info
+
+    def compute_reward(self, achieved, desired, info):
+        distance = np.linalg.norm(achieved - desired, axis=-1 if self.batched else None)
+        return -1.0 * (distance > 0.3) - (self.effort and self.effort * info["motor"]["torque"][0])
+
+
+class StoppingSlider(Slider):
+    def compute_terminated(self, achieved, desired, info):
+        return np.abs(achieved - desired)[..., 0] <= 0.3
+
+
+class Recall(gym.Env):
+    """Shows ±0.5, then nothing. Its last step pays 1 − (a − that)², so forgetting earns 0.75."""
+
+    observation_space, action_space = box(2), box(1)
+
+    def __init__(self, length=3, terminated=True):
+        self.length, self.terminated = length, terminated
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.t = self.np_random.choice([-0.5, 0.5]), 0
+        return np.float32([self.cue, 0]), {}
+
+    def step(self, action):
+        self.t += 1
+        last = self.t == self.length
+        reward, flags = last * (1 - (action[0] - self.cue) ** 2), (self.terminated, True)
+        return np.float32([0, self.t / self.length]), reward, *(last and x for x in flags), {}
+
+
+class Secret(gym.Env):
+    """One step, which pays `truth` + 1 − (a − `sensor`)². Both are ±0.5, and independent."""
+
+    action_space = box(1)
+
+    def __init__(self, reveal=True):
+        self.names = ["sensor", "hidden"][: 1 + reveal]
+        parts = {"sensor": box(1), "hidden": spaces.Dict(truth=box(1))}
+        self.observation_space = spaces.Dict({name: parts[name] for name in self.names})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sensor, self.truth = self.np_random.choice(np.float32([-0.5, 0.5]), (2, 1))
+        parts = {"sensor": self.sensor, "hidden": {"truth": self.truth}}
+        self.seen = {name: parts[name] for name in self.names}
+        return self.seen, {}
+
+    def step(self, action):
+        return self.seen, self.truth + 1 - (action - self.sensor) ** 2, True, False, {}

@@ -20,6 +20,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each page's examples find the files that earlier ones made.
 EXAMPLES = ["README", "environments", "agents", "from-stable-baselines3", "own-loop"]
 EXAMPLES += ["runs", "studies", "comparing", "deployment", "on-policy", "architecture"]
+EXAMPLES += ["goals", "demonstrations", "partial-observations"]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")  # For want of an author.
 SHRUNK = "--steps 160 --hidden 8 8 --eval-every 160 --eval-episodes 1 --eval-max-steps 20"
 
 
@@ -42,6 +44,7 @@ def run_examples(tmp_path, monkeypatch):
     """Runs the pages in one folder, with short runs and small networks."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     sys.modules.pop("my_robot", None)  # Other tests write one too.
     real, names = trimtab.train, {}
     for seed in range(3):
@@ -102,7 +105,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
         parse_arguments(words[: words.index(">")] if ">" in words else words)
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", read(page)):
         path = page.parent / target if target else page
-        assert path.exists(), target
+        assert path.exists() or target.startswith("https://"), target
         if anchor:
             titles = re.findall(r"^#+ (.*)", read(path), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
@@ -119,12 +122,12 @@ def test_the_settings_reference_matches_the_code():
     }
 
 
-def test_every_logged_metric_is_explained():
+def test_every_logged_metric_is_explained(tmp_path):
     logged = set()
-    for agent in ("sac", "ppo"):
-        train(
-            agent, Constant, 40, eval_every=20, callback=lambda event: logged.update(event.metrics)
-        )
+    trimtab.record(lambda _: 0, Constant, 1, out=tmp_path)
+    for agent, settings in (("sac", dict(demonstrations=tmp_path)), ("ppo", {})):
+        settings |= dict(eval_every=20, callback=lambda event: logged.update(event.metrics))
+        train(agent, Constant, 40, **settings)
     explained = set(re.findall(r"`(\w+/\w+)`", read("settings").partition("## Logged metrics")[2]))
     assert logged == explained - {"time/save_seconds"}
 

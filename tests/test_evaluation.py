@@ -4,7 +4,7 @@ import pytest
 
 import trimtab
 from tests.helpers import table, train
-from tests.probes import Constant, Counter, Match
+from tests.probes import Constant, Counter, Match, Sampled, box
 from trimtab import UsageError
 from trimtab.seeding import Stream, derive_seed
 
@@ -19,6 +19,30 @@ def test_it_equals_a_plain_loop(finished):
             expected[-1] += reward
     evaluation = trimtab.evaluate(finished.policy, "Pendulum-v1", episodes=3, seed=5, num_envs=1)
     assert evaluation.returns == pytest.approx(expected) and evaluation.lengths == (200,) * 3
+
+
+def test_a_controller_plays_the_same_episodes_as_a_policy(finished):
+    scores = (
+        trimtab.evaluate(one, "Pendulum-v1", 3, 5) for one in (finished, finished.policy.__call__)
+    )
+    assert next(scores).returns == pytest.approx(next(scores).returns, rel=1e-4)
+
+
+def test_a_controller_is_reset_for_each_episode_and_its_actions_are_clipped():
+    class Integrator:
+        def reset(self):
+            self.total = -1.5
+
+        def __call__(self, observation):
+            self.total += 1.5
+            return self.total
+
+    env = Sampled(box(1), box(1, low=-2, high=4))
+    assert trimtab.evaluate(Integrator(), env, 2).returns == pytest.approx([4.5 + 4 * 4] * 2)
+    with pytest.raises(UsageError, match=r"controller.*has shape \(2,\)"):
+        trimtab.evaluate(lambda _: [0, 0], env)
+    with pytest.raises(UsageError, match="needs env"):
+        trimtab.evaluate(lambda _: 0)
 
 
 def test_batching_does_not_favour_short_episodes_and_infos_are_averaged(tmp_path):

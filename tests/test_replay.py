@@ -22,7 +22,11 @@ GAMMA, ENVS, CHUNK = 0.9, 3, 4
 @functools.cache
 def functions(stack, n_step):
     spaces = spaces_of(box(1, 1, stack), pixels=True, frame_stack=stack)
-    gather = functools.partial(ring.gather, spaces, n_step=n_step, gamma=GAMMA)
+
+    def gather(buffer, positions, envs):
+        taken = ring.taken(buffer, positions, envs, n_step, 0)
+        return ring.gather(spaces, buffer, positions, envs, taken, GAMMA)
+
     return spaces, jax.jit(functools.partial(ring.store, spaces)), jax.jit(gather)
 
 
@@ -106,7 +110,7 @@ def test_old_transitions_take_one_step():
     stream = Stream(0, 1, end_chance=0, valid_chance=1)
     buffer = store(store(ring.init(spaces, ENVS, 9, 12), stream.chunk()), stream.chunk())
     where = np.arange(8), np.ones(8, int)
-    batch = ring.gather(spaces, buffer, *where, 3, GAMMA, n_step_age=5 * ENVS)
+    batch = ring.gather(spaces, buffer, *where, ring.taken(buffer, *where, 3, 5 * ENVS), GAMMA)
     np.testing.assert_allclose(batch.discounts, GAMMA ** np.array([1, 1, 1, 3, 3, 3, 2, 1]), 1e-6)
     single, triple = functions(1, 1)[2](buffer, *where), gather(buffer, *where)
     assert_close(batch[:5], jax.tree.map(lambda a, b: np.r_[a[:3], b[3:]], single[:5], triple[:5]))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trimtab.networks.interface import Inputs, Network
     from trimtab.outputs.onnx.export import export
     from trimtab.outputs.report.page import report
+    from trimtab.recording import record
     from trimtab.studies.api import Study, study
     from trimtab.training.api import resume, train
     from trimtab.training.learner import Learner
@@ -46,6 +47,7 @@ __all__ = [
     "export",
     "load",
     "preset",
+    "record",
     "report",
     "resume",
     "study",
@@ -65,6 +67,7 @@ _HOMES = {
     "loading": ("load",),
     "networks.interface": ("Inputs", "Network"),
     "outputs.report.page": ("report",),
+    "recording": ("record",),
     "studies.api": ("Study", "study"),
     "training.api": ("resume", "train"),
     "training.learner": ("Learner",),

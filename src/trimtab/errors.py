@@ -30,6 +30,10 @@ class StorageError(TrimtabError, OSError):
     """A file could not be written. What was saved before is intact."""
 
 
+class Unusable(Exception):
+    """A value does not fit its space. Whoever catches this knows the environment and the step."""
+
+
 class TrimtabWarning(UserWarning):
     """Something that may make a result misleading, with its remedy."""
 

@@ -1,31 +1,33 @@
-"""Plays whole episodes with a policy."""
+"""Plays whole episodes with a policy or a controller."""
 
 import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trimtab.agents.policy import Policy
+from trimtab.agents.policy import Acting, Policy
 from trimtab.config.fields import parse
+from trimtab.config.on_policy import OnPolicyConfig
+from trimtab.controllers import Controller, Tap, open_tapped
 from trimtab.envs.batch import STEP_LIMIT, Envs, blaming, set_rows
 from trimtab.envs.cautions import Reporter, Watched
 from trimtab.envs.episodes import Episode, Tally, mean_infos
 from trimtab.envs.opening import open_envs
 from trimtab.envs.recorded import resolve_recorded
 from trimtab.envs.rendering import choose_renderer
-from trimtab.envs.source import Source
+from trimtab.envs.source import Source, resolve
 from trimtab.errors import UsageError, warn
 from trimtab.loading import as_policy
 from trimtab.seeding import Stream, derive_seed
 from trimtab.spaces import Spaces
-from trimtab.types import Evaluation
+from trimtab.types import Evaluation, Observations
 
 
 def evaluate(
-    policy: Policy | str | os.PathLike[str],
+    policy: Policy | str | os.PathLike[str] | Callable[[Any], Any],
     env: Any = None,
     episodes: int = 10,
     seed: int = 0,
@@ -35,22 +37,61 @@ def evaluate(
     max_steps: int | None = None,
     sample: bool | None = None,
 ) -> Evaluation:
-    """Play episodes with the preprocessing that the policy recorded.
+    """Play episodes with a policy and its recorded preprocessing, or with any controller.
 
-    Without `env`, the recorded environment is imported. `num_envs` caps the copies that run side
-    by side. `max_steps` and `sample` replace the settings `eval_max_steps` and `eval_sample`.
+    A controller is a function from an observation to an action, and plays the same episodes.
+    Without `env`, a policy's recorded environment is imported. `num_envs` caps the copies that run
+    side by side. `max_steps` and `sample` replace the settings `eval_max_steps` and `eval_sample`.
     """
-    policy = as_policy(policy)
     episodes, seed, max_steps = check_arguments(episodes, seed, max_steps)
+    num_envs = parse("num_envs", num_envs, int | None, least=1)
+    if is_controller(policy):
+        with tapped(policy, env, env_kwargs, sample) as (player, envs, _):
+            return play_episodes(player, envs, episodes, seed, max_steps)
+    policy = as_policy(policy)  # type: ignore[arg-type]
     config = policy._spec.config.replace(num_workers=0)
-    size = min(episodes, parse("num_envs", num_envs, int | None, least=1) or config.eval_num_envs)
+    size = min(episodes, num_envs or config.eval_num_envs)
     source = policy_source(policy, env, env_kwargs)
     sample = parse("sample", sample, bool | None)
-    opened = open_envs(source, config, size, derive_seed(seed, Stream.EVALUATION))
+    with _watched(open_envs(source, config, size, derive_seed(seed, Stream.EVALUATION))) as envs:
+        return play(policy, envs, episodes, seed, max_steps, sample)
+
+
+class Player(NamedTuple):
+    start: Callable[[int], Callable[[Observations], np.ndarray]]
+    """From a seed, the function that acts in a batch of new episodes, in a learner's units."""
+    step: int = 0
+    max_steps: int | None = None
+
+
+def is_controller(policy: Any) -> bool:
+    return not isinstance(policy, Policy) and (callable(policy) or hasattr(policy, "start"))
+
+
+@contextlib.contextmanager
+def _watched(opened: Envs) -> Iterator[Envs]:
     with contextlib.closing(Watched(opened, Reporter())) as envs:
-        evaluation = play(policy, envs, episodes, seed, max_steps, sample)
+        yield envs
         envs.conclude()
-    return evaluation
+
+
+@contextlib.contextmanager
+def tapped(
+    policy: Any, env: Any, env_kwargs: Mapping[str, Any] | None, sample: bool | None
+) -> Iterator[tuple[Player, Envs, Tap]]:
+    """A policy or a controller, and one environment whose steps can be listened to."""
+    sample, controlled = parse("sample", sample, bool | None), is_controller(policy)
+    if controlled and (env is None or sample):
+        raise UsageError("A controller needs env, and has no actions to sample.")
+    policy = policy if controlled else as_policy(policy)
+    source = resolve(env, env_kwargs) if controlled else policy_source(policy, env, env_kwargs)
+    # The on-policy family's defaults take every action space, and change nothing.
+    opened, tap = open_tapped(source, OnPolicyConfig() if controlled else policy._spec.config)
+    with _watched(opened) as envs:
+        if controlled:
+            yield Player(Controller(policy, opened, tap).start), envs, tap
+        else:
+            yield _player(policy, envs, sample), envs, tap
 
 
 def check_arguments(episodes: Any, seed: Any, max_steps: Any) -> tuple[int, int, int | None]:
@@ -69,11 +110,22 @@ def policy_source(
     return resolve_recorded(policy._spec.env, env, env_kwargs)
 
 
-def check_fit(spaces: Spaces, envs: Envs) -> None:
-    if difference := spaces.mismatch(envs.traits.spaces):
+def check_fit(spaces: Spaces, envs: Envs, critic_only: Sequence[str]) -> None:
+    if difference := spaces.without(critic_only).mismatch(envs.traits.spaces.without(critic_only)):
         raise UsageError(
             f"The environment {envs.traits.name} does not fit the policy: its {difference}."
         )
+
+
+def _player(policy: Policy, envs: Envs, sample: bool | None) -> Player:
+    spec, config = policy._spec, policy._spec.config
+    check_fit(spec.spaces, envs, config.critic_only)
+    sample = config.eval_sample if sample is None else sample
+
+    def start(seed: int) -> Acting:
+        return Acting(policy, spec.sensed, seed if sample else None)
+
+    return Player(start, policy.step, config.eval_max_steps)
 
 
 def play(
@@ -85,15 +137,24 @@ def play(
     sample: bool | None = None,
     each_step: Callable[[], None] = lambda: None,
 ) -> Evaluation:
+    return play_episodes(_player(policy, envs, sample), envs, episodes, seed, max_steps, each_step)
+
+
+def play_episodes(
+    player: Player,
+    envs: Envs,
+    episodes: int,
+    seed: int,
+    max_steps: int | None,
+    each_step: Callable[[], None] = lambda: None,
+) -> Evaluation:
     """Episode i has its own seed, and every episode that starts is played to its end.
 
     Taking the first ones to finish instead would favour short episodes.
     """
-    check_fit(policy._spec.spaces, envs)
     start, traits = time.perf_counter(), envs.traits
-    chosen = max_steps or policy._spec.config.eval_max_steps
+    chosen = max_steps or player.max_steps
     limit = chosen or traits.time_limit or STEP_LIMIT
-    sample = policy._spec.config.eval_sample if sample is None else sample
     played: list[Episode] = []
     cut = 0
     while len(played) < episodes:
@@ -105,9 +166,10 @@ def play(
         active = np.arange(traits.size) < wanted
         with blaming(traits.name, "at the start of an evaluation episode"):
             set_rows(observations, envs.reset(seeds))
+        act = player.start(seeds[0])
         for step in range(1, limit + 1):
             each_step()
-            actions = policy._act(observations, seeds[0] if sample else None, step)
+            actions = act(observations)
             with blaming(traits.name, "at step {} of an evaluation episode", step):
                 outcome = envs.step(actions, active)
             tally.add(outcome)
@@ -129,5 +191,5 @@ def play(
         )
     returns, lengths, _ = zip(*played, strict=True)
     return Evaluation(
-        policy.step, time.perf_counter() - start, returns, lengths, mean_infos(played)
+        player.step, time.perf_counter() - start, returns, lengths, mean_infos(played)
     )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from trimtab.types import Array
 
 CLIP = 10.0
-_LONGEST_HORIZON = 10_000  # Steps. It stands in for that of γ = 1.
+LONGEST_HORIZON = 10_000  # Steps. It stands in for that of γ = 1.
 
 
 class Moments(NamedTuple):
@@ -104,12 +104,7 @@ def past_time_limits(
     """
     previous = jnp.concatenate([before[None], rewards[:-1]])
     lasting = jnp.where(truncated, jnp.minimum(jnp.abs(previous), jnp.abs(rewards)), 0).max()
-    return at_least(scale, lasting * horizon(gamma))
-
-
-def horizon(gamma: float) -> Array:
-    """The discounted sum of a reward of 1 at every step."""
-    return 1 / jnp.maximum(1 - gamma, 1 / _LONGEST_HORIZON)
+    return at_least(scale, lasting / jnp.maximum(1 - gamma, 1 / LONGEST_HORIZON))
 
 
 def at_least(scale: ReturnScale, peak: Array) -> ReturnScale:

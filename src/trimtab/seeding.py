@@ -15,6 +15,8 @@ class Stream(IntEnum):
     ENVIRONMENTS = 3
     EVALUATION = 4
     DIAGNOSTICS = 5
+    HINDSIGHT = 6
+    RECORDING = 7
 
 
 def derive_seed(seed: int, stream: Stream, *counters: int) -> int:

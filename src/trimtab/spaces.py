@@ -1,4 +1,4 @@
-"""Observation and action spaces as plain data, which a policy file can carry."""
+"""An environment's spaces as plain data, which a policy file can carry."""
 
 import dataclasses
 import math
@@ -9,26 +9,26 @@ from typing import Any, Literal
 
 import numpy as np
 
+from trimtab import action_spaces
+from trimtab.errors import Unusable
 from trimtab.types import Observations
 
-
-class Unusable(Exception):
-    """A value does not fit its space. Whoever catches this knows the environment and the step."""
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # The parts that make a goal environment.
 
 
 @dataclass(frozen=True)
 class Part:
     """One array of an observation."""
 
-    path: tuple[str | int, ...]  # Keys and indices that lead to it.
+    path: action_spaces.Path
     shape: tuple[int, ...]
     dtype: Literal["float32", "uint8", "int32"]  # As stored.
-    kind: Literal["vector", "discrete", "image"] = "vector"
+    kind: Literal["vector", "discrete", "image", "memory"] = "vector"
     divisor: float = 1.0  # Brings uint8 values into [0, 1].
     starts: tuple[int, ...] = ()  # Discrete: each element's lowest value.
     counts: tuple[int, ...] = ()  # Discrete: each element's number of values.
     layout: str = ""  # Image: the axes, from Stack, Height, Width and Channel.
-    stack: int = 1  # Image: the last axis holds this many steps, and moves on by one each step.
+    stack: int = 1  # The last axis holds this many steps, and moves on by one each step.
 
     @cached_property
     def name(self) -> str:
@@ -41,13 +41,17 @@ class Part:
     @property
     def features(self) -> int:
         """How much this part adds to the networks' vector input."""
-        sizes = {"vector": math.prod(self.shape), "discrete": sum(self.counts), "image": 0}
-        return sizes[self.kind]
+        sizes = {"vector": math.prod(self.shape), "discrete": sum(self.counts)}
+        return sizes.get(self.kind, 0)
 
     @property
     def image_axes(self) -> tuple[int, ...]:
         """The order of a batch's axes that puts height and width first."""
         return (0, *(1 + self.layout.index(axis) for axis in "HWSC" if axis in self.layout))
+
+    def is_under(self, names: Sequence[str]) -> bool:
+        """Whether one of these is its name, or that of a Dict or a Tuple around it."""
+        return any(f"{self.name}/".startswith(f"{name}/") for name in names)
 
     def find(self, observation: Any) -> np.ndarray:
         try:
@@ -95,131 +99,24 @@ _PART_WORDS = {
 _FLOAT32_MAX = np.finfo(np.float32).max
 
 
-def _action_values(actions: Any, size: int, shape: tuple[int, ...]) -> np.ndarray:
-    try:
-        values = np.array(actions, float)
-    except (TypeError, ValueError):
-        raise Unusable(f"the action is not an array of numbers: {actions!r:.80}") from None
-    wanted = (size, *shape)
-    if [n for n in values.shape if n != 1] != [n for n in wanted if n != 1]:
-        raise Unusable(f"the action has shape {values.shape}, not {wanted[size == 1 :]}")
-    return values.reshape(wanted)
-
-
-@dataclass(frozen=True)
-class ActionBox:
-    """A bounded action space. Learners act in [-1, 1], flattened."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-
-    @property
-    def size(self) -> int:
-        return len(self.low)
-
-    @cached_property
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.low), np.array(self.high)
-
-    @cached_property
-    def _is_unit(self) -> bool:
-        return set(self.low) == {-1} and set(self.high) == {1}
-
-    @cached_property
-    def _line(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = self.bounds
-        return (low + high) / 2, (high - low) / 2
-
-    def scale(self, actions: np.ndarray) -> np.ndarray:
-        """[B, size] in [-1, 1] to [B, *shape] inside the space."""
-        if self._is_unit:
-            inside = np.minimum(np.maximum(actions, -1), 1)
-        else:
-            (low, high), (centre, half) = self.bounds, self._line
-            inside = np.minimum(np.maximum(centre + half * actions, low), high)
-        return inside.astype(self.dtype, copy=False).reshape(len(inside), *self.shape)
-
-    def each(self, scaled: np.ndarray) -> list[Any]:
-        return list(scaled) if self.shape else [scaled[i, ...] for i in range(len(scaled))]
-
-    def take(self, actions: Any, size: int) -> np.ndarray:
-        """Check a user's actions, and return them as `scale` would. Rounding may pass a bound."""
-        values = _action_values(actions, size, self.shape)
-        flat, (centre, half) = values.reshape(size, -1), self._line
-        if not (np.abs(flat - centre) <= half + 1e-6 * (half + np.abs(centre))).all():
-            raise Unusable(f"the action is {values.squeeze()}, and should {self.describe()}")
-        return values.astype(self.dtype)
-
-    def unscale(self, values: np.ndarray) -> np.ndarray:
-        centre, half = self._line
-        inside = (values.reshape(len(values), -1) - centre) / np.where(half > 0, half, 1)
-        return inside.clip(-1, 1).astype(np.float32)
-
-    def describe(self) -> str:
-        return f"lie between {self.low} and {self.high}"
-
-    def agrees(self, other: Any, bounds: bool) -> bool:
-        return isinstance(other, ActionBox) and (
-            not bounds or np.allclose(self.bounds, other.bounds, atol=0)
-        )
-
-
-@dataclass(frozen=True)
-class ActionGrid:
-    """Whole-numbered actions. Learners give indices from 0, flattened, as floats."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    starts: tuple[int, ...]
-    counts: tuple[int, ...]
-    kind: Literal["choice", "choices", "ordered"]  # Discrete; its Multi relatives; an integer Box.
-
-    @property
-    def size(self) -> int:
-        return len(self.counts)
-
-    def scale(self, actions: np.ndarray) -> np.ndarray:
-        """Indices [B, size] to values [B, *shape]."""
-        values = actions.astype(np.int64) + self.starts
-        return values.astype(self.dtype).reshape(len(values), *self.shape)
-
-    def each(self, scaled: np.ndarray) -> list[Any]:
-        """A Discrete action is a scalar, which an environment may use as a key."""
-        return [scaled[i] if self.kind == "choice" else scaled[i, ...] for i in range(len(scaled))]
-
-    def take(self, actions: Any, size: int) -> np.ndarray:
-        """Check a user's actions, and return them as `scale` would."""
-        values = _action_values(actions, size, self.shape)
-        index = values.reshape(size, -1) - self.starts
-        if not ((index >= 0) & (index < self.counts) & (index == index.round())).all():
-            raise Unusable(f"the action is {values.squeeze()}, and should {self.describe()}")
-        return values.astype(self.dtype)
-
-    def unscale(self, values: np.ndarray) -> np.ndarray:
-        return (values.reshape(len(values), -1) - self.starts).astype(np.float32)
-
-    def describe(self) -> str:
-        space = {"choice": "Discrete", "choices": "MultiDiscrete", "ordered": "a Box"}[self.kind]
-        return f"take {self.counts} values from {self.starts} on, as {space}"
-
-    def agrees(self, other: Any, bounds: bool) -> bool:
-        return (
-            isinstance(other, ActionGrid)
-            and (self.counts, self.kind) == (other.counts, other.kind)
-            and (not bounds or self.starts == other.starts)
-        )
-
-
 @dataclass(frozen=True)
 class Spaces:
     parts: tuple[Part, ...]  # Sorted by name, so that the order of a dict's keys never matters.
-    action: ActionBox | ActionGrid
+    action: action_spaces.Actions
+
+    def without(self, names: Sequence[str]) -> "Spaces":
+        return Spaces(tuple(part for part in self.parts if not part.is_under(names)), self.action)
+
+    def part(self, name: str) -> Part | None:
+        return next((part for part in self.parts if part.name == name), None)
 
     @property
     def has_images(self) -> bool:
         return any(part.kind == "image" for part in self.parts)
+
+    @property
+    def has_goals(self) -> bool:
+        return bool(self.part(ACHIEVED) and self.part(DESIRED))
 
     @cached_property
     def _plain_shape(self) -> tuple[int, ...] | None:
@@ -296,15 +193,5 @@ class Spaces:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Spaces":
-        def tupled(fields: dict[str, Any]) -> dict[str, Any]:
-            return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-
-        fields = tupled(data["action"])
-        action = ActionGrid(**fields) if "counts" in fields else ActionBox(**fields)
-        kinds, other = (
-            ("iub", action.starts) if isinstance(action, ActionGrid) else ("f", action.high)
-        )
-        sizes = {math.prod(action.shape), action.size, len(other)}
-        if np.dtype(action.dtype).kind not in kinds or len(sizes) > 1:
-            raise ValueError("the action space is inconsistent")
-        return cls(tuple(Part(**tupled(part)) for part in data["parts"]), action)
+        parts = (Part(**action_spaces.tupled(part)) for part in data["parts"])
+        return cls(tuple(parts), action_spaces.from_dict(data["action"]))

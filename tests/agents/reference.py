@@ -127,7 +127,15 @@ class Reference:
         for i, actor in enumerate(actors):
             a, log_prob = self.pi(actor, self.s, True)
             qs = [self.q(critic, self.s, a) for critic in critics]
-            total += np.mean(
-                self.alpha * log_prob - (np.min(qs, 0) if self.c.actor_ascends == "min" else qs[i])
-            )
+            q = np.min(qs, 0) if self.c.actor_ascends == "min" else qs[i]
+            loss = np.mean(self.alpha * log_prob - q)
+            if self.c.cloning:
+                self.size = getattr(self, "size", np.abs(q).mean())  # The first call's is held.
+                shown = len(a) if self.c.offline else len(a) // 2
+                mode = np.tanh(forward(actor, self.s)[:, : a.shape[1]])
+                weight = self.c.cloning * (1 if self.c.offline else 1 - 1 / self.c.cloning_updates)
+                loss = loss / self.size + weight * np.mean(
+                    (mode - self.batch.actions)[-shown:] ** 2
+                )
+            total += loss
         return total

@@ -18,6 +18,9 @@ def test_it_trains_saves_and_acts(name, tmp_path):
     config, policies = trimtab.preset(name), []
     if config.family == "off-policy":
         settings = dict(actor_hidden=None, chunk_updates=min(2, config.chunk_updates))
+        if config.offline:
+            trimtab.record(np.sum, "Pendulum-v1", 1, out=tmp_path / "shown")
+            settings["demonstrations"] = tmp_path / "shown"
     else:
         settings = dict(num_envs=2, rollout_length=8)
     run = train(

@@ -93,6 +93,8 @@ def check_gradient(loss, nets, adam, l2=0.0):
         ),
         ("sac", dict(critics=3, layer_norm=True, entropy="fixed", alpha=0.3, actor_hidden=(4,))),
         ("sac-v", dict(bins=7, normalize_rewards=True, reward_scale=2, action_scale=2)),
+        ("td3-bc", dict(demonstrations="any", batch_size=SIZE)),
+        ("sac", dict(demonstrations="any", batch_size=SIZE, cloning=2, cloning_updates=4)),
     ],
 )
 def test_one_update_equals_numpy(agent, settings, monkeypatch):

@@ -79,7 +79,8 @@ def test_unusual_action_spaces(agent, space):
         ("ppo", box(1), box(1, low=0, high=2**40, dtype=np.int64), "finite bounds"),
         ("td3", box(1), spaces.Discrete(2), "continuous actions.*ppo.*ActionWrapper"),
         ("td3", box(1), box(1, low=0, high=5, dtype=np.int64), "continuous actions"),
-        ("ppo", box(1), spaces.Tuple([box(1)]), "not Tuple.*ActionWrapper"),
+        ("ppo", box(1), spaces.Tuple([spaces.Text(3)]), "not Text.*ActionWrapper"),
+        ("td3", box(1), spaces.Tuple([box(1), spaces.Discrete(2)]), "has Discrete"),
         ("ppo", box(1), spaces.Discrete(10**6), "65,536 logits"),
         ("td3", spaces.Text(4), box(1), "Text.*ObservationWrapper"),
         ("acktr", structured(), box(1), "K-FAC needs the built-in dense networks"),
@@ -97,7 +98,7 @@ def test_unusable_spaces_are_refused_before_anything_is_written(
 def test_a_discrete_observation_keeps_its_offset():
     ours = spaces_of(spaces.Discrete(3, start=-1))
     batch = ours.take_batch(np.array([-1, 0, 1]))
-    np.testing.assert_array_equal(features.to_inputs(ours, batch, {}).vector, np.eye(3))
+    np.testing.assert_array_equal(features.to_inputs(ours.parts, batch, {}).vector, np.eye(3))
     with pytest.raises(trimtab.spaces.Unusable, match="outside"):
         ours.take_batch(np.array([2]))
 
@@ -124,7 +125,7 @@ def test_channels_first_and_last_give_the_same_inputs():
     image = np.random.default_rng(0).integers(256, size=(1, 16, 20, 3), dtype=np.uint8)
     for array in (image, image.transpose(0, 3, 1, 2)):
         ours = spaces_of(box(*array.shape[1:], low=0, high=255, dtype=np.uint8))
-        inputs = features.to_inputs(ours, ours.take_batch(array), {})
+        inputs = features.to_inputs(ours.parts, ours.take_batch(array), {})
         np.testing.assert_allclose(inputs.images["observation"], image / 255, atol=1e-6)
 
 

@@ -66,7 +66,9 @@ def by_hand(folder, reset, step):
         assert exported.run(None, feed)[0][0] == policy(observation)
         while not ended:
             length += 1
-            action = int(policy._act(policy._batch(observation)[0], seed, length)[0, 0])
+            action = int(
+                policy._act(policy._spec.spaces.take_any(observation)[0], seed, length)[0, 0]
+            )
             observation, reward, terminated, truncated = step(action)
             total, ended = total + float(reward), terminated or truncated
         episodes.append((total, length))

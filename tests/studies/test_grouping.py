@@ -44,6 +44,23 @@ def test_seeds_in_one_program_match_single_runs_and_resume_alone(agent, tmp_path
     assert record(tmp_path / "seed-4")["resumes"][0]["seed_group"] is None
 
 
+@pytest.mark.slow
+def test_a_study_takes_goals_demonstrations_and_history_in_one_program(tmp_path):
+    env = "tests.probes:StoppingSlider"
+    trimtab.record(
+        lambda seen: seen["desired_goal"] - seen["achieved_goal"], env, out=tmp_path / "a b"
+    )
+    settings = dict(demonstrations=str(tmp_path / "a b"), hindsight=True, history=2, batch_size=8)
+    settings |= dict(
+        critic_only="observation", learning_starts=20, eval_every=0, diagnostics_every=0
+    )
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    words = f"train td3 {env} --steps 40 --seeds 2 --vmap 2 --hidden 16 16"
+    assert main([*words.split(), *flags, "--out", str(tmp_path / "runs")]) == 0
+    alone = train("td3", env, 40, seed=1, **settings).policy
+    assert_close(trimtab.load(tmp_path / "runs/seed-1")._weights, alone._weights, atol=1e-5)
+
+
 def test_the_delayed_update_is_still_a_branch_under_vmap():
     config, spaces = trimtab.preset("td3").replace(hidden=(4,), batch_size=2), spaces_of(box(1))
     compiled = compile_agent(config, spaces, None)

@@ -39,6 +39,7 @@ class CompiledAgent:
         self.serve = self._hot(self._serve, 0)
         self._learners: dict[tuple[int | None, bool], Any] = {}
         self.diagnostics = jax.jit(self._diagnostics)
+        self.store = jax.jit(self._store, donate_argnums=3)
         self.cut_episodes = jax.jit(self.agent.cut_episodes, donate_argnums=0)
 
     def _hot(self, function: Callable[..., Any], *donated: int) -> Any:
@@ -67,6 +68,11 @@ class CompiledAgent:
 
     def _diagnostics(self, numbers: Array, state: State) -> Metrics:
         return self._agent(numbers).diagnostics(state)
+
+    def _store(self, numbers: Array, *arguments: Any) -> Any:
+        """For demonstrations, which only the off-policy family takes."""
+        agent: Any = self._agent(numbers)
+        return agent.store(*arguments)
 
     def _act(self, actor: Any, message: Array) -> Array:
         return self._reply(actor, *self.messages.read_act(message))

@@ -43,6 +43,9 @@ class Model(Protocol):
     def action(self, actor: Any, observations: Observations) -> Array:
         """The deterministic action [B, A], as the action space's `scale` takes it."""
 
+    def next_memory(self, actor: Any, observations: Observations) -> Array:
+        """The recurrent state [B, H] after these observations, or None."""
+
     def sampled_action(self, actor: Any, observations: Observations, key: Array) -> Array: ...
 
     def value(self, weights: Any, observations: Observations) -> Array:

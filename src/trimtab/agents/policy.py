@@ -16,14 +16,15 @@ from trimtab.agents.off_policy.model import Model as OffPolicyModel
 from trimtab.agents.on_policy.model import Model as OnPolicyModel
 from trimtab.config.common import Config
 from trimtab.config.fields import parse
-from trimtab.errors import UsageError
+from trimtab.errors import Unusable, UsageError
 from trimtab.networks.interface import NetworkFactory
 from trimtab.paths import as_path
 from trimtab.runs import arrays
 from trimtab.runs.formats import Format
 from trimtab.seeding import Stream
-from trimtab.spaces import Spaces, Unusable
+from trimtab.spaces import Spaces
 from trimtab.types import Array, Observations
+from trimtab.window import ATARI_STACK, MEMORY, Window, newest_frames, seen_spaces
 
 MODELS: dict[str, Callable[..., Model]] = {
     "off-policy": OffPolicyModel,
@@ -43,7 +44,7 @@ class CompiledModel:
         def value(numbers: Array, weights: Any, batch: Observations) -> Array:
             return with_numbers(model, numbers).value(weights, batch)
 
-        self.action = jax.jit(model.action)
+        self.action, self.next_memory = jax.jit(model.action), jax.jit(model.next_memory)
         self.sample, self.value = jax.jit(sample), jax.jit(value)
 
     @functools.cached_property
@@ -63,13 +64,26 @@ class PolicySpec:
         self, config: Config, spaces: Spaces, network: NetworkFactory | None, env: dict[str, Any]
     ):
         self.config, self.spaces, self.network, self.env = config, spaces, network, env
+        self.sensed = spaces.without(config.critic_only)  # What the policy asks for.
+        self.seen = seen_spaces(spaces, config)
+        self.has_state = self.seen != spaces  # Whether it needs more than the latest observation.
         # Whatever precision training used, so that an export can give the same actions.
-        self.compiled = _compile_model(config.replace(precision="float32"), spaces, network)
+        self.compiled = _compile_model(config.replace(precision="float32"), self.seen, network)
         self.numbers = numbers_of(config)
 
     @property
     def model(self) -> Any:
         return with_numbers(self.compiled.model, list(self.config._numbers().values()))
+
+    def window(self, given: Spaces, size: int) -> Window:
+        """The policy's own, which holds nothing that only critics see."""
+        return Window(given, self.seen.without(self.config.critic_only), size)
+
+    @property
+    def per_step(self) -> Spaces:
+        """What the policy asks for, if it also stacks the frames itself."""
+        steps = ATARI_STACK if self.env.get("atari") else self.config.frame_stack
+        return newest_frames(self.sensed, steps)
 
     def with_config(self, config: Config) -> "PolicySpec":
         if config._structure() != self.config._structure():
@@ -93,21 +107,34 @@ class Policy:
         self._actor = spec.compiled.model.policy_weights(self._weights)
         self.step = step
 
-    def __call__(
-        self, observation: Any, *, sample: bool = False, seed: int | None = None
-    ) -> np.ndarray:
+    def __call__(self, observation: Any, *, sample: bool = False, seed: int | None = None) -> Any:
         """The action for one observation, or the actions for a batch.
 
         With `sample`, a stochastic policy draws its action and a deterministic one adds
         `exploration_sigma` noise. The same `seed` gives the same draw.
         """
-        batch, single = self._batch(observation)
-        if sample and seed is None:
-            seed = secrets.randbits(32)
-        seed = parse("seed", seed, least=0, most=2**32 - 1) if sample else None
-        space = self._spec.spaces.action
-        scaled = space.scale(self._act(batch, seed))
-        return space.each(scaled)[0] if single else scaled
+        if self._spec.has_state:
+            raise UsageError(
+                "This policy remembers earlier steps. Call act = policy.start() at each episode's "
+                "start, and then act(observation) at each step."
+            )
+        batch, single = _batch(self._spec.sensed, observation)
+        return _in_space(self._spec.spaces, self._act(batch, _draw_seed(sample, seed)), single)
+
+    def start(self, *, sample: bool = False, seed: int | None = None) -> Callable[[Any], Any]:
+        """A function for one episode. Call it once per step, with that step's observation.
+
+        It keeps the policy's history, its recurrent state and its stack of frames, so it takes only
+        the newest frame. Given batches, it plays as many episodes in lockstep.
+        """
+        given = self._spec.per_step
+        acting = Acting(self, given, _draw_seed(sample, seed))
+
+        def act(observation: Any) -> Any:
+            batch, single = _batch(given, observation)
+            return _in_space(given, acting(batch), single)
+
+        return act
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `trimtab.load` reads."""
@@ -134,13 +161,56 @@ class Policy:
         return np.asarray(self._spec.compiled.sample(self._spec.numbers, self._actor, batch, draw))
 
     def _value(self, observation: Any) -> Any:
-        batch, single = self._batch(observation)
-        values = np.array(self._spec.compiled.value(self._spec.numbers, self._weights, batch))
+        """With a state, as at an episode's first step."""
+        spec = self._spec
+        batch, single = _batch(spec.spaces, observation)
+        size = _size(batch)
+        seen = Window(spec.spaces, spec.seen, size).view(batch, np.ones(size, bool))
+        values = np.array(spec.compiled.value(spec.numbers, self._weights, seen))
         return float(values[0]) if single else values
 
-    def _batch(self, observation: Any) -> tuple[Observations, bool]:
-        """The observation as a batch, and whether it was a single one."""
-        try:
-            return self._spec.spaces.take_any(observation)
-        except Unusable as error:
-            raise UsageError(f"The policy cannot act: {error}.") from None
+
+class Acting:
+    """A policy in a batch of episodes that began together. With a seed it samples its actions."""
+
+    def __init__(self, policy: Policy, given: Spaces, seed: int | None):
+        self._policy, self._given, self._seed = policy, given, seed
+        self._steps = 0
+
+    def __call__(self, batch: Observations) -> np.ndarray:
+        """The next actions, in the learner's units."""
+        policy, size = self._policy, _size(batch)
+        if not self._steps:
+            self._window, self._size = policy._spec.window(self._given, size), size
+        if size != self._size:
+            raise UsageError(f"This start() plays {self._size} episode(s), and was given {size}.")
+        seen = self._window.view(batch, np.full(size, not self._steps))
+        self._steps += 1
+        actions, memory = policy._act(seen, self._seed, self._steps), None
+        if MEMORY in seen:
+            memory = np.asarray(policy._spec.compiled.next_memory(policy._actor, seen))
+        self._window.move_on(seen, actions, memory)
+        return actions
+
+
+def _draw_seed(sample: bool, seed: int | None) -> int | None:
+    if not sample:
+        return None
+    return secrets.randbits(32) if seed is None else parse("seed", seed, least=0, most=2**32 - 1)
+
+
+def _batch(spaces: Spaces, observation: Any) -> tuple[Observations, bool]:
+    """The observation as a batch, and whether it was a single one."""
+    try:
+        return spaces.take_any(observation)
+    except Unusable as error:
+        raise UsageError(f"The policy cannot act: {error}.") from None
+
+
+def _size(batch: Observations) -> int:
+    return len(next(iter(batch.values())))
+
+
+def _in_space(spaces: Spaces, actions: np.ndarray, single: bool) -> Any:
+    scaled = spaces.action.scale(actions)
+    return spaces.action.each(scaled)[0] if single else scaled

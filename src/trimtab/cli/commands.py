@@ -140,11 +140,20 @@ def evaluate(arguments: Namespace) -> None:
         _print_evaluation(evaluation)
 
 
+def record(arguments: Namespace) -> None:
+    policy = trimtab.load(arguments.run, arguments.which)
+    names = "env", "episodes", "seed", "out", "overwrite", "env_kwargs", "max_steps", "sample"
+    evaluation = trimtab.record(policy, **parser.given(arguments, *names))
+    _print_evaluation(evaluation)
+    console.write(f"Wrote {sum(evaluation.lengths):,} steps to {arguments.out}")
+
+
 def export(arguments: Namespace) -> None:
     from trimtab.outputs.onnx.export import describe_inputs
 
     policy = trimtab.load(arguments.run, arguments.which)
-    console.write(f"Wrote {trimtab.export(policy, arguments.file)}\n{describe_inputs(policy)}")
+    path = trimtab.export(policy, arguments.file, stack_frames=arguments.stack_frames)
+    console.write(f"Wrote {path}\n{describe_inputs(policy, arguments.stack_frames)}")
 
 
 def _toml(value: Any) -> str:
@@ -178,6 +187,7 @@ COMMANDS = {
     "train": train,
     "resume": resume,
     "eval": evaluate,
+    "record": record,
     "export": export,
     "study": many.study,
     "compare": many.compare,

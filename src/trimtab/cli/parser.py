@@ -193,27 +193,42 @@ def _resume(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, resuming=True)
 
 
-def _eval(parser: argparse.ArgumentParser) -> None:
+def _episodes(parser: argparse.ArgumentParser) -> None:
     _policy(parser)
     parser.add_argument("--episodes", default=10, metavar="N", help="(default: 10)")
     parser.add_argument("--seed", default=0, metavar="N", help="(default: 0)")
-    parser.add_argument("--num-envs", metavar="N", help="most environments to run at once")
     parser.add_argument("--max-steps", metavar="N", help="cut episodes off after this many steps")
     parser.add_argument(
         "--sample",
         action=argparse.BooleanOptionalAction,
         help="draw actions from the policy (default: the run's eval_sample)",
     )
+    _environments(parser, recorded=True, evaluation=False)
+
+
+def _eval(parser: argparse.ArgumentParser) -> None:
+    _episodes(parser)
+    parser.add_argument("--num-envs", metavar="N", help="most environments to run at once")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument(
         "--video", type=Path, metavar="FILE", help="film the first episode, as .mp4 or .gif"
     )
-    _environments(parser, recorded=True, evaluation=False)
+
+
+def _record(parser: argparse.ArgumentParser) -> None:
+    _episodes(parser)
+    parser.add_argument("--out", required=True, metavar="FOLDER", help="where the dataset goes")
+    parser.add_argument("--overwrite", action="store_true", help="replace the dataset there")
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
     _policy(parser)
     parser.add_argument("file", help="the .onnx file to write")
+    parser.add_argument(
+        "--stack-frames",
+        action="store_true",
+        help="the file takes one frame, and stacks them itself",
+    )
 
 
 def _agents(parser: argparse.ArgumentParser) -> None:
@@ -224,6 +239,7 @@ _COMMANDS = {
     "train": ("Train an agent on an environment", _train),
     "resume": ("Continue or extend a run", _resume),
     "eval": ("Play episodes with a saved policy", _eval),
+    "record": ("Write a saved policy's episodes as a Minari dataset", _record),
     "export": ("Write a policy as ONNX", _export),
     "study": ("Train agents × settings × environments × seeds", _study),
     "compare": ("Say which agent is better, and how sure that is", _compare),

@@ -5,8 +5,15 @@ import dataclasses
 from typing import Any, Literal, get_args, get_origin
 
 from trimtab.config.common import RESUME_SETTINGS, Config
-from trimtab.config.fields import UNIONS
+from trimtab.config.fields import TEXTS, UNIONS
 from trimtab.config.presets import FAMILIES
+
+
+class _Texts(argparse.Action):
+    """A tuple, since a list of words would be joined. The flag may be repeated."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: Any = None) -> None:
+        setattr(namespace, self.dest, (*(getattr(namespace, self.dest) or ()), *values))
 
 
 def add_settings(parser: argparse.ArgumentParser, resuming: bool = False) -> None:
@@ -50,6 +57,8 @@ def _setting(group: Any, field: dataclasses.Field[Any], help: str) -> None:
             const=False,
             help=argparse.SUPPRESS,
         )
+    elif kind == TEXTS:
+        options = {"nargs": "+", "metavar": "NAME", "action": _Texts}
     elif get_origin(kind) is tuple:
         options["nargs"] = "+"
     elif get_origin(kind) is Literal:

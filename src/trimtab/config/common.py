@@ -23,7 +23,10 @@ _NEVER_COMPILED = (
     *("name", "replayable", "random_steps", "learning_starts", "buffer_size"),
     *("value_bias", "value_bias_samples"),
 )
-_SHAPES = ("hidden", "conv_filters", "conv_kernels", "conv_strides", "conv_padding")
+_SHAPES = (
+    *("hidden", "conv_filters", "conv_kernels", "conv_strides", "conv_padding"),
+    *("history", "critic_only"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +50,12 @@ class Config:
     )
     normalize_rewards: bool = setting(
         False, "Divide rewards by the running size of the discounted return, for learning only."
+    )
+    history: int = setting(
+        1, "The networks see so many observations, and the actions between them.", least=1, most=256
+    )
+    critic_only: tuple[str, ...] = setting(
+        (), "Parts of the observation that the policy never sees."
     )
     anneal: bool = setting(False, "The learning rates, and max_kl, fall linearly to zero.")
     cooldown: float = setting(
@@ -132,6 +141,9 @@ class Config:
                 "conv_filters, conv_kernels and conv_strides must list equally many numbers.",
             ),
         ]
+
+    def _check_complete(self) -> None:
+        """Before learning: whether the user has given what a preset has to leave open."""
 
     def _fit_to_run(self, steps: int) -> Self:
         """The settings for a new run of this length: a short one gets shorter defaults."""

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import os
 import re
 import types
 from decimal import Decimal
@@ -14,6 +15,7 @@ from trimtab.errors import UsageError
 MAX_COUNT = 2_000_000_000  # Counters on the device have 32 bits.
 MAX_LAYERS = 32
 UNIONS = (types.UnionType, Union)  # The origins of `int | None` and of `Literal[...] | None`.
+TEXTS = tuple[str, ...]
 _COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*([km]?)")
 _MULTIPLIERS = {"": 1, "k": 1_000, "m": 1_000_000}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -56,6 +58,8 @@ def parse(name: str, value: Any, kind: Any = int, **bounds: float) -> Any:
         if (word := str(value).strip().lower().replace("-", "_")) not in arguments or not value:
             raise UsageError(f"{name} must be one of {', '.join(arguments)}; got {value!r}.")
         return word
+    if kind == TEXTS:
+        return _texts(name, value)
     if origin is tuple:
         items = _items(value)
         if not 1 <= len(items) <= MAX_LAYERS:
@@ -74,6 +78,15 @@ def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
         return re.split(r"[\s,x]+", value.strip("[](), "))
     return list(value) if hasattr(value, "__iter__") else [value]
+
+
+def _texts(name: str, value: Any) -> tuple[str, ...]:
+    """One name or path, or a list of any length. Text is never split."""
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    texts = tuple(os.fspath(item) if isinstance(item, os.PathLike) else item for item in items)
+    if not all(isinstance(text, str) and text for text in texts):
+        raise UsageError(f"{name} must be a name, or a list of names; got {value!r:.80}.")
+    return texts
 
 
 def _count(name: str, value: Any) -> int:

@@ -13,8 +13,9 @@ from trimtab.errors import UsageError
 
 _SHAPES = (
     *("actor_hidden", "batch_norm", "layer_norm", "action_layer", "action_scale", "bins"),
-    "normalize_tails",
+    *("normalize_tails", "activation"),
 )
+_CLONING_UPDATES = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +81,7 @@ class OffPolicyConfig(Config):
     actor_hidden: tuple[int, ...] | None = setting(
         None, "The actor's widths; auto: the same as hidden.", least=1, most=2**14
     )
+    activation: Literal["tanh", "relu"] = setting("relu", "Follows each dense hidden layer.")
     batch_norm: bool = setting(False, "Batch norm on the input and on layers before the action.")
     layer_norm: bool = setting(False, "Layer norm on every hidden layer.")
     weight_norm: bool = setting(False, "Keep each unit's weights at length 1 under a layer norm.")
@@ -113,6 +115,23 @@ class OffPolicyConfig(Config):
     chunk_updates: int = setting(
         0, "Updates per chunk of overlapped collection; 0 acts on the newest weights.", least=0
     )
+
+    hindsight: bool = setting(False, "Replay steps as if a goal reached later had been the goal.")
+    hindsight_share: float = number(
+        0.8, "The share of replayed steps that get one.", least=0, most=1
+    )
+    hindsight_goals: int = setting(
+        16, "The later goals that each step keeps, to draw that one from.", least=1, most=256
+    )
+    demonstrations: tuple[str, ...] = setting((), "Minari datasets to learn from, by folder or id.")
+    demonstration_share: float = setting(0.5, "Their share of each batch.", above=0, most=1)
+    cloning: float = number(
+        0.0, "Weight of the actor's squared error on their actions.", least=0, zero_is_off=True
+    )
+    cloning_updates: int | None = setting(
+        None, "That weight falls to zero over these; auto: 20,000, or never if offline.", least=1
+    )
+    offline: bool = setting(False, "Learn from demonstrations alone. Each step is then one update.")
 
     diagnostics_every: int = setting(
         Default(10_000), "Steps between measurements of the diagnostics; 0 for none.", least=0
@@ -150,7 +169,34 @@ class OffPolicyConfig(Config):
                 not self.value_bias or self.diagnostics_every > 0,
                 "value_bias needs diagnostics_every.",
             ),
+            (
+                not (self.value_bias and (self.history > 1 or self.offline)),
+                "value_bias does not work with history, or offline.",
+            ),
+            (
+                not (self.hindsight and (self.action_repeat > 1 or self.pixels)),
+                "hindsight needs the environment's own steps, so no action_repeat or pixels.",
+            ),
+            (not (self.hindsight and self.offline), "hindsight does not work offline."),
         ]
+
+    def _check_complete(self) -> None:
+        if (self.offline or self.cloning) and not self.demonstrations:
+            raise UsageError(
+                f"{'Training offline' if self.offline else 'cloning'} needs demonstrations: the "
+                "folder or id of a Minari dataset, such as trimtab.record writes."
+            )
+
+    @property
+    def _demonstrated(self) -> int:
+        """The transitions of each batch that come from demonstrations. They are its last."""
+        if self.offline or not self.demonstrations:
+            return self.batch_size * self.offline
+        return max(1, round(self.demonstration_share * self.batch_size))
+
+    @property
+    def _cloning_span(self) -> float:
+        return self.cloning_updates or (math.inf if self.offline else _CLONING_UPDATES)
 
     @property
     def _block_length(self) -> int:
@@ -168,6 +214,7 @@ class OffPolicyConfig(Config):
         config = super()._changed(settings, also)
         if self.entropy == "learned" and config.alpha != self.alpha:
             raise UsageError("This agent learns alpha. Change target_entropy or alpha_lr instead.")
+        config._check_complete()
         return config
 
     def _fit_to_run(self, steps: int) -> Self:

@@ -8,6 +8,8 @@ from trimtab.config.common import Config, cap_defaults
 from trimtab.config.fields import Default, number, setting
 from trimtab.errors import UsageError
 
+_SHAPES = ("shared_network", "activation", "recurrent", "recurrent_size")
+
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicyConfig(Config):
@@ -16,11 +18,10 @@ class OnPolicyConfig(Config):
     family: ClassVar[str] = "on-policy"
     _whole_blocks: ClassVar[bool] = True
     _discrete_actions: ClassVar[bool] = True
-    _shapes: ClassVar[tuple[str, ...]] = (*Config._shapes, "shared_network", "activation")
+    _shapes: ClassVar[tuple[str, ...]] = (*Config._shapes, *_SHAPES)
     _fixed_by_weights: ClassVar[tuple[str, ...]] = (
         *Config._fixed_by_weights,
-        "shared_network",
-        "activation",
+        *_SHAPES,
         "distribution",
         "sigma_from_state",
         "sigma_function",
@@ -69,6 +70,11 @@ class OnPolicyConfig(Config):
 
     shared_network: bool = setting(False, "The policy and V are outputs of one network.")
     activation: Literal["tanh", "relu"] = setting("tanh", "Follows each dense hidden layer.")
+    recurrent: bool = setting(False, "A GRU remembers the episode, for the policy and V.")
+    recurrent_size: int = setting(64, "Width of its state.", least=1, most=4096)
+    sequence_length: int = setting(
+        32, "clipped: steps that the GRU's gradient reaches back over.", least=1
+    )
     last_layer_init: float | None = setting(
         0.003, "The actor's last layer starts uniform within ± this; auto: 1/√fan-in.", least=0
     )
@@ -94,6 +100,14 @@ class OnPolicyConfig(Config):
             (
                 not (self._natural and self.shared_network),
                 f"policy_step={self.policy_step!r} needs shared_network=False.",
+            ),
+            (
+                not (self._natural and self.recurrent),
+                f"policy_step={self.policy_step!r} cannot be recurrent. Use ppo, or history.",
+            ),
+            (
+                not (self.shared_network and self.critic_only),
+                "critic_only needs shared_network=False.",
             ),
             (
                 not self.shared_network or self.critic_lr is None,

@@ -102,6 +102,13 @@ PRESETS = {
         entropy="fixed",
         reward_scale=5,
     ),
+    "td3-bc": _like(
+        "td3",
+        "TD3+BC, which learns from logged data alone",
+        offline=True,
+        cloning=0.4,
+        normalize_observations=True,
+    ),
     "td3-offcon": _like("td3", "TD3 as in OffCon³", hidden=(256, 256, 256), actor_ascends="min"),
     "sac-offcon": _like("sac", "SAC as in OffCon³", hidden=(256, 256, 256)),
     "td3-paper": _like(

@@ -1,11 +1,13 @@
 """From a network's outputs to the distribution that the settings choose."""
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trimtab.action_spaces import ActionBox, ActionGrid, Actions, ActionTree, leaves
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.distributions.continuous import (
     LOG_SIGMA_RANGE,
@@ -16,8 +18,8 @@ from trimtab.distributions.continuous import (
 )
 from trimtab.distributions.discrete import Categorical, LogisticMixture
 from trimtab.distributions.interface import Distribution
+from trimtab.distributions.product import Product
 from trimtab.errors import UsageError
-from trimtab.spaces import ActionBox, ActionGrid
 from trimtab.types import Array
 
 _DISCRETE: tuple[str, ...] = ("categorical", "logistic_mixture")
@@ -100,6 +102,41 @@ class Head:
         """The inverse of `action`, on the host."""
         squashed = self.name == "squashed_gaussian"
         return np.arctanh(actions.clip(-0.999999, 0.999999)) if squashed else actions
+
+
+class Heads:
+    """One for each part of a Dict or a Tuple. It reads all locations, and then all spreads."""
+
+    def __init__(self, heads: Sequence[Head]):
+        self.heads = heads
+        self.locations = sum(head.locations for head in heads)
+        self.spreads = sum(head.spreads for head in heads)
+        self._starts = np.cumsum([head.size for head in heads])[:-1].tolist()
+
+    def distribution(self, parameters: Array) -> Distribution:
+        widths = [head.locations for head in self.heads] + [head.spreads for head in self.heads]
+        pieces, number = jnp.split(parameters, np.cumsum(widths)[:-1], axis=1), len(self.heads)
+        own = (jnp.concatenate(pieces[i::number], axis=1) for i in range(number))
+        parts = (head.distribution(x) for head, x in zip(self.heads, own, strict=True))
+        return Product(tuple(parts), self._starts)
+
+    def action(self, draws: Array) -> Array:
+        pairs = zip(self.heads, jnp.split(draws, self._starts, axis=1), strict=True)
+        return jnp.concatenate([head.action(own) for head, own in pairs], axis=1)
+
+    def draws_for(self, actions: np.ndarray) -> np.ndarray:
+        pairs = zip(self.heads, np.split(actions, self._starts, axis=1), strict=True)
+        return np.hstack([head.draws_for(own) for head, own in pairs])
+
+
+def head_for(config: OnPolicyConfig, space: Actions) -> Head | Heads:
+    """Among several parts, `distribution` is for those that it fits, if there are any."""
+    if not isinstance(space, ActionTree):
+        return Head(config, space)
+    parts = [part for _, part in leaves(space)]
+    fits = [isinstance(part, ActionBox) == (config.distribution in _CONTINUOUS) for part in parts]
+    usual = config._unchecked({"distribution": None}) if any(fits) else config
+    return Heads([Head(config if fit else usual, p) for p, fit in zip(parts, fits, strict=True)])
 
 
 def _choose(wanted: str | None, space: ActionBox | ActionGrid) -> str:

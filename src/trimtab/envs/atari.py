@@ -11,8 +11,9 @@ import gymnasium as gym
 import numpy as np
 
 from trimtab.errors import UsageError, import_extra
+from trimtab.window import ATARI_STACK
 
-SIDE, STACK, REPEAT, MOST_NO_OPS = 84, 4, 4, 30
+SIDE, STACK, REPEAT, MOST_NO_OPS = 84, ATARI_STACK, 4, 30
 DESCRIPTION = (
     f"Frames are ALE's grey screen: the maximum of the last two, resized to {SIDE}×{SIDE} by "
     f"nearest neighbour. Feed those of the last {STACK} actions, oldest first. A reset's frame "

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from trimtab.errors import EnvError
-from trimtab.spaces import Spaces, Unusable
+from trimtab.envs.goals import Answer, Question
+from trimtab.errors import EnvError, Unusable
+from trimtab.spaces import Spaces
 from trimtab.types import Observations
 
 STEP_LIMIT = 10_000  # Of an evaluation episode, in environments that state none.
@@ -26,6 +27,7 @@ class Outcome(NamedTuple):
     valid: np.ndarray  # False if the environment reset itself and ignored the action.
     infos: list[dict[str, float]]
     task_rewards: np.ndarray  # What returns add up: the rewards before any wrapper normalised them.
+    whole_infos: list[Any] | None = None  # For hindsight, where there is more than `infos` has.
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,9 @@ class Envs(Protocol):
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Each environment's result of its method, or the value of an attribute that is none."""
+
+    def judge(self, index: int, question: Question) -> Answer:
+        """What that goal environment makes of these steps."""
 
     def close(self) -> None: ...
 

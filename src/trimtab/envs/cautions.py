@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trimtab.envs.batch import Envs, Outcome
+from trimtab.envs.goals import Answer, Question
 from trimtab.errors import warn
 from trimtab.types import Observations
 
@@ -94,6 +95,9 @@ class Watched:
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         return self._envs.call(name, args, kwargs)
+
+    def judge(self, index: int, question: Question) -> Answer:
+        return self._envs.judge(index, question)
 
     def _call(self, method: Callable[..., T], *arguments: Any) -> T:
         if self._calls > _WATCHED_CALLS:

@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium import Space
 from gymnasium import spaces as gym_spaces
 
+from trimtab.action_spaces import ActionBox, ActionGrid, Actions, ActionTree, Path
 from trimtab.config.common import Config
 from trimtab.errors import UsageError
-from trimtab.spaces import ActionBox, ActionGrid, Part, Spaces
+from trimtab.spaces import Part, Spaces
 
-Path = tuple[str | int, ...]
 SMALLEST_IMAGE_SIDE = 16
 MOST_CHANNELS = 16
 MOST_ACTION_VALUES = 2**22  # Indices travel as float32, with room for their halves.
@@ -42,17 +42,21 @@ def _check_library(space: Any) -> None:
         )
 
 
-def _actions(space: Space, config: Config) -> ActionBox | ActionGrid:
+def _actions(space: Space, config: Config) -> Actions:
+    if isinstance(space, gym_spaces.Dict | gym_spaces.Tuple) and len(space):
+        is_tuple = isinstance(space, gym_spaces.Tuple)
+        keys: Any = range(len(space)) if is_tuple else sorted(space.spaces, key=str)
+        return ActionTree(tuple(keys), tuple(_actions(space[k], config) for k in keys), is_tuple)
     if isinstance(space, gym_spaces.Box) and np.dtype(space.dtype).kind == "f":
         return _action_box(space)
     if (grid := _action_grid(space)) is None:
         raise UsageError(
-            f"actions must be a Box, Discrete, MultiDiscrete or MultiBinary, not {space}. Map one "
-            "of those to it with a gymnasium.ActionWrapper."
+            "actions must be a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of "
+            f"those, not {space}. Map one of those to it with a gymnasium.ActionWrapper."
         )
     if not config._discrete_actions:
         raise UsageError(
-            "this agent needs continuous actions, a Box of floats, and the action space is "
+            "this agent needs continuous actions, a Box of floats, and the action space has "
             f"{space}. Use an on-policy agent such as ppo, a continuous version of the task, or a "
             "gymnasium.ActionWrapper that maps a Box to it."
         )

@@ -1,6 +1,7 @@
 """Ordinary environments, stepped one after another in this process."""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.config.common import Config
-from trimtab.envs import atari, normalizers, quirks, rendering
+from trimtab.envs import atari, goals, normalizers, quirks, rendering
 from trimtab.envs.batch import (
     Outcome,
     Traits,
@@ -39,6 +40,7 @@ class LocalEnvs:
     ):
         """`first` is an environment already made from `source`; the others are made here."""
         self.envs: list[Any] = []
+        self._hindsight = getattr(config, "hindsight", False)
         objects: set[int] = set()
         with contextlib.ExitStack() as closing:
             for index in range(size):
@@ -81,6 +83,7 @@ class LocalEnvs:
         only copies what the next might overwrite, and the checks follow for all copies at once."""
         spaces, size = self.traits.spaces, self.traits.size
         scaled, results = spaces.action.each(spaces.action.scale(actions)), []
+        whole: Any = [] if self._hindsight else None
         for env, action in itertools.compress(zip(self.envs, scaled, strict=True), active.tolist()):
             result = env.step(action)
             if type(result) is not tuple or len(result) != 5:
@@ -89,6 +92,8 @@ class LocalEnvs:
             observation = (
                 observation.copy() if type(observation) is np.ndarray else spaces.take(observation)
             )
+            if self._hindsight:
+                whole.append(goals.plain(info))
             info = info.copy() if type(info) is dict else scalar_infos(info)
             reward = reward if isinstance(reward, float) else scalar(reward, "the reward")
             results.append((observation, reward, terminated, truncated, info))
@@ -105,11 +110,17 @@ class LocalEnvs:
                 _spread_out(x, active) for x in (rewards, terminated, truncated)
             )
             found = [found.pop(0) if stepped else {} for stepped in active]
+            whole = whole and [whole.pop(0) if stepped else {} for stepped in active]
         own = normalizers.task_rewards(self._taps, rewards)
-        return Outcome(observations, rewards, terminated, truncated, active.copy(), found, own)
+        return Outcome(
+            observations, rewards, terminated, truncated, active.copy(), found, own, whole
+        )
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         return [call_method(env, self.traits.name, name, args, kwargs) for env in self.envs]
+
+    def judge(self, index: int, question: goals.Question) -> goals.Answer:
+        return judge(self.envs[index], self.traits.name, question)
 
     def close(self) -> None:
         self._closing.close()
@@ -141,6 +152,14 @@ def call_method(
     raise unknown_method(
         env_name, name, (key for layer in quirks.layers(env) for key in dir(layer))
     )
+
+
+def judge(env: Any, name: str, question: goals.Question) -> goals.Answer:
+    return goals.answer(functools.partial(_attribute, env), name, question)
+
+
+def _attribute(env: Any, name: str) -> Any:
+    return next((getattr(one, name) for one in quirks.layers(env) if hasattr(one, name)), None)
 
 
 def unknown_method(env_name: str, name: str, known: Iterable[str]) -> UsageError:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.config.common import Config
-from trimtab.envs import quirks
+from trimtab.envs import goals, quirks
 from trimtab.envs.batch import STEP_LIMIT, Outcome, Traits, row
 from trimtab.envs.describe import describe
 from trimtab.envs.source import Source
@@ -84,6 +84,9 @@ class PoolEnvs:
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         raise UsageError(f"EnvPool's environments are in C++, and have no method {name!r} to call.")
+
+    def judge(self, index: int, question: goals.Question) -> goals.Answer:
+        return goals.answer(lambda _: None, self.traits.name, question)
 
     def close(self) -> None:
         if self._owned:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from trimtab.config.common import Config
-from trimtab.envs import normalizers, quirks
+from trimtab.envs import goals, normalizers, quirks
 from trimtab.envs.batch import (
     Outcome,
     Traits,
@@ -19,9 +19,10 @@ from trimtab.envs.batch import (
     unpack_step,
 )
 from trimtab.envs.describe import describe
-from trimtab.envs.local import call_method, not_new, unknown_method
+from trimtab.envs.local import call_method, judge, not_new, unknown_method
 from trimtab.envs.source import Source
-from trimtab.spaces import Spaces, Unusable
+from trimtab.errors import Unusable, UsageError
+from trimtab.spaces import Spaces
 from trimtab.types import Observations
 
 
@@ -111,6 +112,16 @@ class VectorEnvs:
         if not all(inner.call("has_wrapper_attr", name)):  # An error would end its processes.
             raise unknown_method(self.traits.name, name, ())
         return list(inner.call(name, *args, **kwargs))
+
+    def judge(self, index: int, question: goals.Question) -> goals.Answer:
+        inner = getattr(self._env, "unwrapped", self._env)
+        if isinstance(inner, AsyncVectorEnv):  # A batch that a copy cannot take would end them all.
+            raise UsageError(
+                f"hindsight cannot reach into the processes of {self.traits.name}. Pass a single "
+                "environment, and set num_envs and num_workers."
+            )
+        env = inner.envs[index] if isinstance(inner, SyncVectorEnv) else self._env
+        return judge(env, self.traits.name, question)
 
     def close(self) -> None:
         if self._owned:

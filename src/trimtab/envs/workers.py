@@ -20,10 +20,10 @@ from trimtab import signals
 from trimtab.envs import atari
 from trimtab.envs.batch import Envs, Outcome, Traits
 from trimtab.envs.cautions import Watched
+from trimtab.envs.goals import Answer, Question
 from trimtab.envs.source import Source
-from trimtab.errors import EnvError, UsageError
+from trimtab.errors import EnvError, Unusable, UsageError
 from trimtab.orphans import exit_with_parent
-from trimtab.spaces import Unusable
 from trimtab.types import Observations
 
 _START_SECONDS = 120  # The least time allowed for imports and for building the environments.
@@ -120,8 +120,9 @@ class WorkerEnvs:
         requests = {
             w: ("step", actions[share], active[share]) for w, share in enumerate(self._shares)
         }
-        observations, rewards, terminated, truncated, valid, infos, task_rewards = zip(
-            *self._ask(requests).values(), strict=True
+        outcomes = list(self._ask(requests).values())
+        observations, rewards, terminated, truncated, valid, infos, task_rewards, _ = zip(
+            *outcomes, strict=True
         )
         return Outcome(
             {name: np.concatenate([one[name] for one in observations]) for name in observations[0]},
@@ -131,12 +132,17 @@ class WorkerEnvs:
             np.concatenate(valid),
             [info for share in infos for info in share],
             np.concatenate(task_rewards),
+            [info for share in outcomes for info in share.whole_infos or share.infos],
         )
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         request = _pickled(("call", name, args, kwargs), f"An argument for {name}")
         answers = self._ask(dict.fromkeys(range(len(self._pipes)), request))
         return [result for share in answers.values() for result in share]
+
+    def judge(self, index: int, question: Question) -> Answer:
+        worker = next(w for w, share in enumerate(self._shares) if index < share.stop)
+        return self._ask({worker: ("judge", index - self._shares[worker].start, question)})[worker]
 
     def close(self) -> None:
         for pipe in self._pipes:

@@ -1,5 +1,7 @@
 """From stored observations to a network's inputs."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,15 +18,15 @@ def _floats(part: Part, values: Array) -> Array:
 
 def flat_parts(spaces: Spaces, observations: Observations) -> dict[str, Array]:
     """The parts that a normaliser applies to, each [B, size]."""
-    parts = (part for part in spaces.parts if part.kind == "vector")
+    parts = (p for p in spaces.parts if p.kind == "vector" and p.name in observations)
     return {p.name: _floats(p, observations[p.name]).reshape(-1, p.features) for p in parts}
 
 
-def to_inputs(spaces: Spaces, observations: Observations, flat: dict[str, Array]) -> Inputs:
+def to_inputs(parts: Sequence[Part], observations: Observations, flat: dict[str, Array]) -> Inputs:
     """Join `flat_parts`, normalised or not, with the one-hot parts and the images."""
-    batch = len(observations[spaces.parts[0].name])
+    batch = len(observations[parts[0].name])
     columns, images = [jnp.zeros((batch, 0), jnp.float32)], {}
-    for part in spaces.parts:
+    for part in parts:
         values = observations[part.name]
         if part.kind == "vector":
             columns.append(flat[part.name])
@@ -33,7 +35,7 @@ def to_inputs(spaces: Spaces, observations: Observations, flat: dict[str, Array]
             columns += [
                 jax.nn.one_hot(index[:, i], n, dtype=jnp.float32) for i, n in enumerate(part.counts)
             ]
-        else:
+        elif part.kind == "image":
             image = _floats(part, values).transpose(part.image_axes)
             images[part.name] = image.reshape(*image.shape[:3], -1)
     return Inputs(jnp.concatenate(columns, axis=1), images)

@@ -10,7 +10,11 @@ class Inputs(NamedTuple):
     """A batch as networks receive it, in float32."""
 
     vector: Array
-    """[B, D]: flat and one-hot parts in the order of their names, normalised if that is on."""
+    """[B, D]: flat and one-hot parts in the order of their names, normalised if that is on.
+
+    A recurrent state comes before them. After them come the actions of `history`, and then the
+    `critic_only` parts, which an actor does not get.
+    """
     images: dict[str, Array]
     """[B, H, W, C] by name. uint8 images arrive scaled to [0, 1]."""
     action: Array | None = None

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from trimtab import normalization
 from trimtab.config.common import Config
 from trimtab.errors import UsageError
 from trimtab.networks import features
+from trimtab.networks.gru import Gru
 from trimtab.networks.interface import Inputs, Network, NetworkFactory, Role
 from trimtab.networks.standard import Architecture
 from trimtab.spaces import Spaces
@@ -36,8 +38,12 @@ class Networks:
         spaces: Spaces,
         architectures: dict[Role, Architecture],
         factory: NetworkFactory | None,
+        critic_only: Sequence[str] = (),
+        gru: Gru | None = None,
     ):
         self.architectures, self.factory, self._spaces = architectures, factory, spaces
+        self.gru, self._sensed = gru, spaces.without(critic_only).parts
+        self._hidden = tuple(part for part in spaces.parts if part.is_under(critic_only))
         # Whether the native kernels are in use. A user's network is always XLA's.
         self.native = factory is None and architectures["actor"].native
         roles = architectures if factory is not None else ()
@@ -46,6 +52,7 @@ class Networks:
     def on_xla(self) -> "Networks":
         """The same networks, without the native kernels."""
         networks = copy.copy(self)
+        networks.gru = self.gru and Gru(dataclasses.replace(self.gru.entry, native=False))
         networks.native, networks.architectures = (
             False,
             {
@@ -65,19 +72,56 @@ class Networks:
         return network
 
     def init(self, role: Role, key: Array) -> Net:
-        shapes = jax.eval_shape(functools.partial(self.inputs, {}), self._spaces.zeros(1))
-        inputs = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        inputs = self._blank_inputs()
+        if self.gru:
+            inputs = self._with_memory(inputs, np.zeros((1, self.gru.size), np.float32))
+        inputs = self.inputs_of(role, inputs)
         if role == "critic":
             inputs = inputs._replace(action=np.zeros((1, self._spaces.action.size), np.float32))
         if role in self._custom:  # As one program, in which the user's function gets JAX's arrays.
             return Net(*jax.jit(self._custom[role].init)(key, inputs))
         return Net(*self.architectures[role].init(key, inputs))
 
+    def init_gru(self, key: Array) -> Any:
+        return self.gru and self.gru.init(key, self._sensed_only(self._blank_inputs()))
+
+    def _blank_inputs(self) -> Inputs:
+        shapes = jax.eval_shape(functools.partial(self.inputs, {}), self._spaces.zeros(1))
+        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+
     def inputs(self, normalizer: Normalizer, observations: Observations) -> Inputs:
+        """Observations for the actor alone may lack the parts that only critics see."""
         flat = features.flat_parts(self._spaces, observations)
-        for name, moments in normalizer.items():
-            flat[name] = normalization.standardize(moments, flat[name])
-        return features.to_inputs(self._spaces, observations, flat)
+        for name in sorted(flat.keys() & normalizer.keys()):
+            flat[name] = normalization.standardize(normalizer[name], flat[name])
+        hidden = (part for part in self._hidden if part.name in observations)
+        return features.to_inputs([*self._sensed, *hidden], observations, flat)
+
+    def inputs_of(self, role: Role, inputs: Inputs) -> Inputs:
+        """What a network of this role sees of them."""
+        return (
+            self._sensed_only(inputs, self.gru.size if self.gru else 0)
+            if role == "actor"
+            else inputs
+        )
+
+    def _sensed_only(self, inputs: Inputs, memory_size: int = 0) -> Inputs:
+        if not self._hidden:
+            return inputs
+        width = memory_size + sum(part.features for part in self._sensed)
+        names = inputs.images.keys() - {part.name for part in self._hidden}
+        return Inputs(inputs.vector[:, :width], {name: inputs.images[name] for name in names})
+
+    def remembered(self, params: Any, inputs: Inputs, memory: Array, known: Array) -> Inputs:
+        """The inputs with the GRU's next state, which stands in for the images that it has seen."""
+        assert self.gru is not None
+        sensed = self._sensed_only(inputs)
+        return self._with_memory(inputs, self.gru.apply(params, sensed, memory, known))
+
+    def _with_memory(self, inputs: Inputs, memory: Array) -> Inputs:
+        names = inputs.images.keys() & {part.name for part in self._hidden}
+        vector = jnp.concatenate([memory, inputs.vector], axis=1)
+        return Inputs(vector, {name: inputs.images[name] for name in names})
 
     def apply(
         self, role: Role, net: Net, inputs: Inputs, training: bool = False
@@ -88,6 +132,7 @@ class Networks:
         self, role: Role, nets: Sequence[Net], inputs: Inputs, training: bool = False
     ) -> list[tuple[Array, Any]]:
         """Each network's outputs and next state. The native kernels give them a thread each."""
+        inputs = self.inputs_of(role, inputs)
         if not self._custom:
             return self.architectures[role].apply_each(nets, inputs, training)
         # Left to itself a GPU rounds float32 inputs to TF32. A product's own precision still holds.

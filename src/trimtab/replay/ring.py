@@ -6,7 +6,7 @@ row: its next observation is in `finals`, at the episode's number. Of stacked fr
 newest is kept.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,8 @@ class Replay(NamedTuple):
     finals: Observations  # [slots, E, ...]
     count: Array  # [E] transitions ever stored.
     episode: Array  # [E] episodes ever ended.
+    goals: Any = None  # With hindsight, its `Goals`.
+    shown: "Replay | None" = None  # The demonstrations, in one column that never wraps.
 
 
 class Batch(NamedTuple):
@@ -103,7 +105,8 @@ def store(spaces: Spaces, replay: Replay, new: Transitions) -> Replay:
         episodes=_put(numbers, positions + 1, valid, episodes + ended),
     )
     count = replay.count + valid.sum(0, dtype=jnp.int32)
-    return Replay(steps, finals, count, replay.episode + ended.sum(0, dtype=jnp.int32))
+    episode = replay.episode + ended.sum(0, dtype=jnp.int32)
+    return replay._replace(steps=steps, finals=finals, count=count, episode=episode)
 
 
 def cut_episodes(replay: Replay, cut: Array) -> Replay:
@@ -117,7 +120,8 @@ def cut_episodes(replay: Replay, cut: Array) -> Replay:
         for name, ring in replay.finals.items()
     }
     episodes = _put(steps.episodes, count[None], cut[None], episode[None] + 1)
-    return Replay(steps._replace(episodes=episodes), finals, count, episode + cut)
+    steps = steps._replace(episodes=episodes)
+    return replay._replace(steps=steps, finals=finals, episode=episode + cut)
 
 
 def sizes(spaces: Spaces, replay: Replay) -> Array:
@@ -136,61 +140,72 @@ def slots_in_use(spaces: Spaces, replay: Replay) -> Array:
     return replay.episode - _get(replay.steps.episodes, oldest, jnp.arange(len(oldest)))
 
 
-def gather(
-    spaces: Spaces,
-    replay: Replay,
-    positions: Array,
-    envs: Array,
-    n_step: int,
-    gamma: Array,
-    n_step_age: int = 0,
-) -> Batch:
-    """The n-step transitions that start at positions [B] of the environments [B].
+def _in_episode(replay: Replay, positions: Array, envs: Array, others: Array) -> Array:
+    """Whether the rows `others` [B, N] belong to the episodes of the positions [B]."""
+    numbers = replay.steps.episodes
+    return _get(numbers, others, envs[:, None]) == _get(numbers, positions, envs)[:, None]
+
+
+def taken(replay: Replay, positions: Array, envs: Array, n_step: int, n_step_age: int) -> Array:
+    """The steps [B, n] of the transitions that start at positions [B] of the environments [B].
 
     Those that are more than `n_step_age` steps old, if that is not 0, take a single step.
     """
-    steps = replay.steps
-    episode = _get(steps.episodes, positions, envs)
-
-    def in_episode(others: Array) -> Array:
-        return _get(steps.episodes, others, envs[:, None]) == episode[:, None]
-
-    ahead = positions[:, None] + jnp.arange(n_step)[None]
-    end = replay.count[envs]
+    ahead, end = positions[:, None] + jnp.arange(n_step)[None], replay.count[envs]
     if n_step_age:
         end = jnp.where(end - positions > n_step_age // len(replay.count), positions + 1, end)
-    taken = in_episode(ahead) & (ahead < end[:, None])
-    powers = jnp.float32(gamma) ** jnp.arange(n_step + 1, dtype=jnp.float32)
-    rewards = jnp.where(
-        taken, powers[None, :-1] * _get(steps.rewards, ahead, envs[:, None]), 0
-    ).sum(1)
-    length = taken.sum(1)
-    last = positions + length - 1
-    discounts = jnp.where(_get(steps.terminated, last, envs), 0, powers[length])
-    ended = _get(steps.episodes, last + 1, envs) != episode
+    return _in_episode(replay, positions, envs, ahead) & (ahead < end[:, None])
+
+
+def discounted(
+    rewards: Array, taken: Array, terminated: Array, gamma: Array
+) -> tuple[Array, Array]:
+    """Σ γʲ rⱼ over the steps taken of rewards [B, n], and γᵏ (1 − terminated)."""
+    powers = jnp.float32(gamma) ** jnp.arange(taken.shape[1] + 1, dtype=jnp.float32)
+    total = jnp.where(taken, powers[None, :-1] * rewards, 0).sum(1)
+    return total, jnp.where(terminated, 0, powers[taken.sum(1)])
+
+
+def following(replay: Replay, name: str, positions: Array, envs: Array) -> Array:
+    """That part of the observation after each of these steps [B], as it is stored."""
+    steps = replay.steps
+    episode = _get(steps.episodes, positions, envs)
+    ended = _get(steps.episodes, positions + 1, envs) != episode
+    final = _get(replay.finals[name], episode, envs)
+    ended = ended.reshape(-1, *(1,) * (final.ndim - 1))
+    return jnp.where(ended, final, _get(steps.observations[name], positions + 1, envs))
+
+
+def gather(
+    spaces: Spaces, replay: Replay, positions: Array, envs: Array, taken: Array, gamma: Array
+) -> Batch:
+    """The transitions that start at positions [B] of the environments [B], and take these steps."""
+    steps = replay.steps
+    ahead, last = (
+        positions[:, None] + jnp.arange(taken.shape[1])[None],
+        positions + taken.sum(1) - 1,
+    )
+    rewards, discounts = discounted(
+        _get(steps.rewards, ahead, envs[:, None]), taken, _get(steps.terminated, last, envs), gamma
+    )
 
     def frames(part: Part, newest: Array, number: int) -> list[Array]:
         """Oldest first. Before an episode's start its first frame repeats, as when acting."""
         behind = newest[:, None] - jnp.arange(1, part.stack)[None]
-        age = (in_episode(behind) & (behind >= 0)).sum(1)
+        age = (_in_episode(replay, positions, envs, behind) & (behind >= 0)).sum(1)
         ring = steps.observations[part.name]
         return [_get(ring, newest - jnp.minimum(j, age), envs) for j in reversed(range(number))]
 
     observations, next_observations = {}, {}
     for part in spaces.parts:
-        ring = steps.observations[part.name]
-        following = jnp.where(
-            ended.reshape(-1, *(1,) * len(part.shape)),
-            _get(replay.finals[part.name], episode, envs),
-            _get(ring, last + 1, envs),
-        )
+        newest = following(replay, part.name, last, envs)
         if part.stack == 1:
-            observations[part.name] = _get(ring, positions, envs)
-            next_observations[part.name] = following
+            observations[part.name] = _get(steps.observations[part.name], positions, envs)
+            next_observations[part.name] = newest
         else:
             observations[part.name] = jnp.concatenate(frames(part, positions, part.stack), axis=-1)
             earlier = frames(part, last, part.stack - 1)
-            next_observations[part.name] = jnp.concatenate([*earlier, following], axis=-1)
+            next_observations[part.name] = jnp.concatenate([*earlier, newest], axis=-1)
     actions, indices = _get(steps.actions, positions, envs), jnp.stack([positions, envs])
     return Batch(observations, actions, rewards, discounts, next_observations, indices)
 
@@ -203,10 +218,12 @@ def lengths(replay: Replay) -> tuple[int, int]:
 def grown(replay: Replay, rows: int, slots: int) -> Replay:
     """With rings of at least these lengths. `steps` can grow only until it first wraps."""
     old_rows, old_slots = lengths(replay)
-    steps, finals, newest = replay.steps, replay.finals, replay.episode[None]
+    steps, finals, goals, newest = replay.steps, replay.finals, replay.goals, replay.episode[None]
     if rows > old_rows:
         more = [(0, rows - old_rows)]
-        steps = jax.tree.map(lambda x: jnp.pad(x, more + [(0, 0)] * (x.ndim - 1)), steps)
+        rings = steps, goals and goals.table
+        steps, table = jax.tree.map(lambda x: jnp.pad(x, more + [(0, 0)] * (x.ndim - 1)), rings)
+        goals = goals and goals._replace(table=table)
     if slots > old_slots:
         episodes = newest - 1 - jnp.arange(old_slots)[:, None]
         envs = jnp.arange(len(replay.episode))[None]
@@ -219,4 +236,4 @@ def grown(replay: Replay, rows: int, slots: int) -> Replay:
             )
             for name, ring in finals.items()
         }
-    return replay._replace(steps=steps, finals=finals)
+    return replay._replace(steps=steps, finals=finals, goals=goals)

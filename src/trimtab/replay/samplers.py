@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
+from trimtab import backend
 from trimtab.replay import ring
 from trimtab.replay.ring import Batch, Replay
 from trimtab.spaces import Spaces
@@ -28,15 +29,38 @@ class Uniform(NamedTuple):
     gamma: Array
     n_step_age: int = 0
 
-    def sample(self, replay: Replay, key: Array) -> Batch:
+    def draw(self, replay: Replay, key: Array) -> tuple[Array, Array, Array]:
+        """The positions [B], the environments [B], and the steps taken [B, n]."""
         ends = jnp.cumsum(ring.sizes(self.spaces, replay))
         # A third of `randint`'s work. At a million transitions, chances differ by 0.02% at most.
         bits = jax.random.bits(key, (self.size,), jnp.uint32)
         drawn = (bits % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
         envs = jnp.searchsorted(ends, drawn, side="right", method="compare_all")
         positions = replay.count[envs] - (ends[envs] - drawn)
-        returns = self.n_step, self.gamma, self.n_step_age
-        return ring.gather(self.spaces, replay, positions, envs, *returns)
+        return positions, envs, ring.taken(replay, positions, envs, self.n_step, self.n_step_age)
+
+    def sample(self, replay: Replay, key: Array) -> Batch:
+        return ring.gather(self.spaces, replay, *self.draw(replay, key), self.gamma)
 
     def feedback(self, replay: Replay, batch: Batch, errors: Array) -> Replay:
         return replay
+
+
+class WithDemonstrations(NamedTuple):
+    """The agent's own transitions, if it samples any, and then the demonstrated ones."""
+
+    own: Sampler | None
+    shown: Uniform
+
+    def sample(self, replay: Replay, key: Array) -> Batch:
+        assert replay.shown is not None
+        own_key, shown_key = backend.split(key, 2)
+        shown = self.shown.sample(replay.shown, shown_key)._replace(indices=None)
+        if self.own is None:
+            return shown
+        own = self.own.sample(replay, own_key)
+        both = jax.tree.map(lambda *x: jnp.concatenate(x), own._replace(indices=None), shown)
+        return both._replace(indices=own.indices)
+
+    def feedback(self, replay: Replay, batch: Batch, errors: Array) -> Replay:
+        return self.own.feedback(replay, batch, errors[: -self.shown.size]) if self.own else replay

@@ -8,7 +8,9 @@ from trimtab.errors import UsageError
 from trimtab.runs.folder import RunFolder
 
 # A kill can leave a write half done, under its temporary name.
-BLOCK = re.compile(r"(steps|finals)-\d+-\d+\.safetensors|\.[\w-]+\.partial\.safetensors")
+BLOCK = re.compile(
+    r"((shown-)?(steps|finals)|goals)-\d+-\d+\.safetensors|\.[\w-]+\.partial\.safetensors"
+)
 _EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.trimtab")
 
 

@@ -12,6 +12,7 @@ from trimtab.studies.jobs import Job
 from trimtab.studies.units import Unit
 from trimtab.training.buffers import buffer_for
 from trimtab.training.group import Group, Lane
+from trimtab.window import seen_spaces
 
 _WORKERS_BYTES = 300 * 10**6  # Of the two processes with a seed's environments.
 _USABLE = 0.8
@@ -60,7 +61,8 @@ def _within_memory(unit: Unit) -> list[Unit]:
 def _seeds_that_fit(job: Job, source: Source) -> int:
     envs = open_envs(source, job.config.replace(num_workers=0), 1, 0)
     envs.close()
-    on_device = buffer_for(job.config, envs.traits.spaces, job.steps).footprint()
+    seen = seen_spaces(envs.traits.spaces, job.config)
+    on_device = buffer_for(job.config, seen, job.steps).footprint()
     on_host = _WORKERS_BYTES + on_device * (backend.device_name() == "cpu")
     room = backend.device_memory() / on_device, available_memory() / on_host
     return max(1, int(_USABLE * min(room)))

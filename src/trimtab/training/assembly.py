@@ -30,6 +30,7 @@ from trimtab.training.history import History
 from trimtab.training.learner import Learner
 from trimtab.training.loop import Loop
 from trimtab.training.progress import Progress
+from trimtab.training.relabelling import Judge
 from trimtab.training.results import Callback
 from trimtab.training.value_bias import ValueBias, playout_envs
 
@@ -150,7 +151,7 @@ def assemble(
     if config.eval_every:
         size = min(config.eval_episodes, config.eval_num_envs)
         eval_envs = opened(plan.eval_source, size, Stream.EVALUATION)
-        check_fit(traits.spaces, eval_envs)
+        check_fit(traits.spaces, eval_envs, config.critic_only)
     replayable = traits.seeded and (
         traits.simulator if config.replayable is None else config.replayable
     )
@@ -162,7 +163,7 @@ def assemble(
     if Caution.NORMALIZED_OBSERVATIONS in traits.cautions:
         env[Caution.NORMALIZED_OBSERVATIONS.value] = True
     spec = PolicySpec(config, traits.spaces, options.network, env)
-    learner = Learner._for_run(spec, plan.steps, options.lane)
+    learner = Learner._for_run(spec, plan.steps, options.lane, Judge(traits.name, envs.judge))
     stack.callback(learner._close)
     value_bias = None
     if isinstance(config, OffPolicyConfig):
@@ -192,7 +193,7 @@ def assemble(
 
 
 def _check_learns(config: OffPolicyConfig, steps: int) -> None:
-    if not config._updates_between(0, steps + config.num_envs - 1):
+    if not (config.offline or config._updates_between(0, steps + config.num_envs - 1)):
         warn(
             f"This run will learn nothing: with learning_starts={config.learning_starts:,} and "
             f"updates_per_step={config.updates_per_step:g}, its {steps:,} steps bring no "

@@ -1,5 +1,6 @@
 """The host's side of an agent's buffer: how much to allocate, when to grow, and what to save."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from trimtab.config.common import Config
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.packing import byte_size
-from trimtab.replay import ring
+from trimtab.replay import hindsight, ring
 from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Checkpoints, Ring
 from trimtab.spaces import Spaces
@@ -27,7 +28,16 @@ FINALS_BYTES = 2**23
 # Replay may be this much larger than a run needs, so that runs of other lengths compile nothing.
 SPARE_BYTES = 2**29
 
-_empty_replay = jax.jit(ring.init, static_argnums=(0, 1, 2, 3))
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+def empty_replay(
+    spaces: Spaces, envs: int, capacity: int, slots: int, goals: tuple[int, int] | None = None
+) -> ring.Replay:
+    """With hindsight, `goals` holds the goals of each step, and n."""
+    replay = ring.init(spaces, envs, capacity, slots)
+    return replay._replace(goals=goals and hindsight.init(replay, *goals))
+
+
 _slots_in_use = jax.jit(ring.slots_in_use, static_argnums=0)
 
 
@@ -37,11 +47,14 @@ class ReplayBuffer:
     def __init__(self, config: OffPolicyConfig, spaces: Spaces, steps: float):
         self._spaces, self._envs = spaces, config.num_envs
         self._observation_bytes = sum(x.nbytes for x in spaces.zeros(self._envs).values())
+        self._goals = (config.hindsight_goals, config.n_step) if config.hindsight else None
+        self._shown, held = bool(config.demonstrations), 1 if config.offline else config.buffer_size
         # All four count the rows of one environment.
-        self._limit = math.ceil(config.buffer_size / self._envs)
-        self._needed = self._capacity = math.ceil(min(config.buffer_size, steps) / self._envs)
+        self._limit = math.ceil(held / self._envs)
+        self._needed = self._capacity = math.ceil(min(held, steps) / self._envs)
         if not spaces.has_images:
-            most = self._needed + SPARE_BYTES // self._observation_bytes
+            goals = config.hindsight * config.hindsight_goals * (5 + 4 * config.n_step) * self._envs
+            most = self._needed + SPARE_BYTES // (self._observation_bytes + goals)
             halves = (self._limit >> i for i in range(32))
             self._capacity = max([self._needed, *(rows for rows in halves if rows <= most)])
         wanted = max(self._capacity // EXPECTED_EPISODE, FINALS_BYTES // self._observation_bytes, 1)
@@ -55,8 +68,8 @@ class ReplayBuffer:
         backend.check_memory(f"An update on {what}", self._update_bytes, "batch_size or hidden")
 
     def _bytes(self) -> int:
-        sizes = self._envs, self._capacity, self._slots
-        return byte_size(_empty_replay.eval_shape(self._spaces, *sizes))
+        sizes = self._envs, self._capacity, self._slots, self._goals
+        return byte_size(empty_replay.eval_shape(self._spaces, *sizes))
 
     def footprint(self) -> int:
         """The bytes that training takes at the least."""
@@ -69,7 +82,7 @@ class ReplayBuffer:
     def empty(self) -> ring.Replay:
         self._check_size()
         self._free_rows, self._free_slots = self._needed, self._slots
-        return _empty_replay(self._spaces, self._envs, self._capacity, self._slots)
+        return empty_replay(self._spaces, self._envs, self._capacity, self._slots, self._goals)
 
     def make_room(self, device: Device, steps: Sequence[Transitions]) -> None:
         """Before these are stored. It looks at the device only when room may be running out."""
@@ -103,10 +116,13 @@ class ReplayBuffer:
         """Files cover only the rows that this run can reach."""
         reach, slots = self._needed + ring.spare_rows(self._spaces), ring.lengths(replay)[1]
         slots = min(slots, reach) if self._needed < self._limit else slots
-        return {}, {
-            "steps": Ring(replay.steps, np.array(replay.count), reach),
-            "finals": Ring(replay.finals, np.array(replay.episode), slots),
-        }
+        named, rings = {}, _rings("", replay, reach, slots)
+        if shown := replay.shown:
+            rings |= _rings("shown-", shown, *ring.lengths(shown))
+        if goals := replay.goals:
+            named["goals_peak"] = np.array(goals.peak)
+            rings["goals"] = Ring(goals.table, np.array(goals.count), reach)
+        return named, rings
 
     def restore(self, named: arrays.Named, checkpoints: Checkpoints) -> ring.Replay:
         (counts, rows), (episodes, slots) = map(checkpoints.extent, ("steps", "finals"))
@@ -119,11 +135,38 @@ class ReplayBuffer:
             self._needed - counts.max(),
             self._slots - episodes.max(),
         )
-        return ring.Replay(
-            checkpoints.load_ring("steps", empty.steps),
-            checkpoints.load_ring("finals", empty.finals),
-            *jax.device_put((np.int32(counts), np.int32(episodes))),
-        )
+        replay = _loaded("", empty, checkpoints)
+        if self._shown:
+            (steps,), slots = (
+                checkpoints.extent("shown-steps")[0],
+                checkpoints.extent("shown-finals")[1],
+            )
+            shown = empty_replay(self._spaces, 1, int(steps), slots)
+            replay = replay._replace(shown=_loaded("shown-", shown, checkpoints))
+        if empty.goals:
+            table, (count, _) = (
+                checkpoints.load_ring("goals", empty.goals.table),
+                checkpoints.extent("goals"),
+            )
+            rest = jax.device_put((np.int32(count), named["goals_peak"]))
+            replay = replay._replace(goals=hindsight.Goals(table, *rest))
+        return replay
+
+
+def _rings(prefix: str, replay: ring.Replay, rows: int, slots: int) -> dict[str, Ring]:
+    return {
+        f"{prefix}steps": Ring(replay.steps, np.array(replay.count), rows),
+        f"{prefix}finals": Ring(replay.finals, np.array(replay.episode), slots),
+    }
+
+
+def _loaded(prefix: str, empty: ring.Replay, checkpoints: Checkpoints) -> ring.Replay:
+    steps, finals = f"{prefix}steps", f"{prefix}finals"
+    return ring.Replay(
+        checkpoints.load_ring(steps, empty.steps),
+        checkpoints.load_ring(finals, empty.finals),
+        *jax.device_put([np.int32(checkpoints.extent(name)[0]) for name in (steps, finals)]),
+    )
 
 
 class RolloutBuffer:

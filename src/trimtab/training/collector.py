@@ -24,6 +24,7 @@ class Collector:
         self.first = np.ones(self.size, bool)  # Whether the next action is its episode's first.
         self.finished: list[Episode] = []  # Since the last log.
         self.observer: Callable[[], None] | None = None  # Called before `observations` moves on.
+        self.infos: list[Any] = []  # Of the latest step.
         self._episodes = np.zeros(self.size, np.int64)
         self._tally = Tally(self.size)
         self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY if replayable else 0)
@@ -66,6 +67,7 @@ class Collector:
         self._seconds += time.perf_counter() - begun
         self._timed_steps += stepped
         self._tally.add(outcome)
+        self.infos = outcome.whole_infos or outcome.infos
         self._actions.append(actions)
         if self.observer:
             self.observer()

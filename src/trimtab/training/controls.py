@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from trimtab.envs.batch import Envs, blaming, scalar
-from trimtab.errors import UsageError
-from trimtab.spaces import Unusable
+from trimtab.errors import Unusable, UsageError
 from trimtab.training.learner import Learner
 
 _THE_LOOPS_OWN = ("reset", "step", "close")

@@ -30,4 +30,6 @@ class Costs:
         seen = max(self._length, collector.longest_episode)
         # Short episodes, and a first compilation, make a step seem dearer than it will be.
         per_step = min(self._per_evaluated_step or 1e9, 2 * collector.seconds_per_step + 1e-4)
+        if not collector.step:  # Offline, only evaluations show it.
+            per_step = self._per_evaluated_step or 0
         return _MARGIN * episodes * min(limit, _GROWTH * seen) * per_step

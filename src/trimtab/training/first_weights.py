@@ -29,8 +29,11 @@ def prepare(
     start = None if init_from is None else as_policy(init_from, network)
     if start and start._spec.config.family == config.family:
         config = _shaped_like(start._spec.config, config, settings)
-    if start and isinstance(config, OffPolicyConfig):
+    config._check_complete()
+    if isinstance(config, OffPolicyConfig) and (start or config.cloning):
         config = cap_defaults(config, random_steps=0)
+    if isinstance(config, OffPolicyConfig) and config.offline:
+        config = cap_defaults(config, num_envs=1, learning_starts=0, random_steps=0)
     # A user's network may count on a critic with one output.
     if isinstance(config, OffPolicyConfig) and (network or not config.normalize_rewards):
         config = cap_defaults(config, bins=0)
@@ -58,8 +61,8 @@ def check_networks(spec: PolicySpec) -> None:
             f"These networks take {size / 2**30:,.1f} GiB, and a policy file may have 1 GiB."
         )
     if spec.network is not None:  # Tracing checks the shapes that the user's networks return.
-        jax.eval_shape(model.action, model.policy_weights(template), spec.spaces.zeros(2))
-        jax.eval_shape(model.value, template, spec.spaces.zeros(2))
+        jax.eval_shape(model.action, model.policy_weights(template), spec.seen.zeros(2))
+        jax.eval_shape(model.value, template, spec.seen.zeros(2))
 
 
 def borrow(policy: Policy, spec: PolicySpec) -> Any:

@@ -57,8 +57,7 @@ def start(
     history, settled = History(folder, {}), config.to_dict()
     with contextlib.ExitStack() as unlock, contextlib.ExitStack() as stack:
         loop = assemble(plan, history, stack, None)
-        loop.learner._start(seed, policy)
-        loop.collector.reset()
+        loop.begin(policy)
         history.record |= new_record(
             loop.learner._spec,
             seed,
@@ -134,8 +133,7 @@ def resume(
             departures = _departures(plan, loop, record, loop.restore(saved))
         else:
             departures, record["changes"] = [], loop.learner._changes
-            loop.learner._start(plan.seed, None)
-            loop.collector.reset()
+            loop.begin(None)
         extended = config.anneal_steps != plan.config.anneal_steps or seconds != record["time"]
         if config.anneal and config.anneal_steps and extended:
             end = as_duration(seconds) if seconds else f"step {steps:,}"
@@ -213,3 +211,6 @@ def _announce(plan: Plan, loop: Loop) -> None:
             if notice:
                 loop.progress.note(notice)
     loop.progress.note(f"Observations: {spec.spaces.describe()}")
+    if spec.spaces.has_goals and not (loop.learner._relabeller or loop.learner._offline):
+        agent = "" if isinstance(plan.config, OffPolicyConfig) else "an off-policy agent and "
+        loop.progress.note(f"This is a goal environment. Try {agent}--hindsight (hindsight=True).")

@@ -27,13 +27,17 @@ from trimtab.packing import from_bytes, to_bytes
 from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Checkpoints, Saved
 from trimtab.seeding import MAX_SEED
-from trimtab.training import first_weights, own_folder, own_loop
+from trimtab.training import demonstrations, first_weights, own_folder, own_loop, relabelling
 from trimtab.training.background import Background
 from trimtab.training.buffers import buffer_for
 from trimtab.training.device import Device, Direct, Server, act_with
 from trimtab.training.group import Lane
 from trimtab.training.pacing import Pacing
+from trimtab.training.relabelling import Judge, Relabelled, Relabeller
 from trimtab.types import Observations, Transitions
+from trimtab.window import Window
+
+_OFFLINE_BLOCK = 100  # Updates.
 
 
 class Learner:
@@ -48,6 +52,7 @@ class Learner:
         network: A function `(role, outputs) -> Network` that replaces the built-in networks.
         realtime: With `chunk_updates`, skip the updates that the machine has no time for, so that
             `observe` never waits either.
+        goal_env: With `hindsight`, the environment, or any object with its `compute_reward`.
     """
 
     step: int
@@ -68,20 +73,23 @@ class Learner:
         init_from: Policy | str | os.PathLike[str] | None = None,
         network: NetworkFactory | None = None,
         realtime: bool = False,
+        goal_env: Any = None,
         **settings: Any,
     ):
         seed = parse("seed", seed, least=0, most=MAX_SEED)
         config, start = first_weights.prepare(agent, settings, init_from, network)
         spec = own_loop.spec_for(config, settings, observation_space, action_space, network)
         with compilation_cache.in_use(), backend.within_memory():
-            self._set_up(spec, math.inf, None)
+            self._set_up(spec, math.inf, None, own_loop.judge_for(config, goal_env))
             self._start(seed, start)
             self._open_to_user(realtime, own_folder.OwnFolder.new(spec, seed, init_from))
 
     def act(self, observation: Any) -> Any:
         """The exploring action for an observation, or with `num_envs` above 1 for a batch."""
         steps = self._own_steps
-        return steps.action(self._act(steps.observations(observation, self.step), steps.first))
+        observations = steps.observations(observation, self.step)
+        first = steps.starts(observations) if self._window else steps.first
+        return steps.action(self._act(observations, first))
 
     def observe(
         self,
@@ -91,19 +99,37 @@ class Learner:
         next_observation: Any,
         terminated: Any,
         truncated: Any,
+        info: Any = None,
     ) -> None:
         """Store a step, with the action that was really taken, and do the updates that are due.
 
         At an episode's end, `next_observation` is its final one, and not that of the next reset.
+        `info` is for a `compute_reward` that reads it.
         """
-        given = observation, action, reward, next_observation, terminated, truncated
-        new, changed, cut = self._own_steps.transitions(self.step, *given)
+        if self._offline:
+            raise UsageError(
+                "An offline learner takes no steps. Call update, or set offline=False."
+            )
+        steps, given = self._own_steps, (action, reward, next_observation, terminated, truncated)
+        infos = own_loop.whole_infos(info, self.config.num_envs) if self._relabeller else ()
+        first, acted = steps.first, steps.proposed is not None
+        new, changed, cut = steps.transitions(self.step, observation, *given)
+        if self._recurrent and not acted:
+            self._act(new.observations, first | cut)  # For the next state.
         if changed.any():
             draws = self._compiled.agent.draws_for(new.actions)
             self._draws = np.where(changed[:, None], draws, self._draws)
         if cut.any():
             self._cut_episodes(cut)
-        self._observe(new)
+        self._observe(new, first | cut, infos)
+
+    def update(self, count: int = 1) -> None:
+        """With `offline`, do so many updates on the demonstrations. Each counts as a step."""
+        if not self._offline:
+            raise UsageError("update is for offline learners. This one updates when it observes.")
+        last = self.step + parse("count", count, least=1)
+        while self.step < last:
+            self._update_offline(last)
 
     def set(self, **settings: Any) -> None:
         """Change learning rates, or other settings that are numbers, from the next update on."""
@@ -111,7 +137,7 @@ class Learner:
         if names := [name for name in settings if getattr(config, name) != getattr(before, name)]:
             if config._structure() != before._structure():
                 training = backend.to_numpy(self._training())
-                self._compiled = compile_agent(config, self._spec.spaces, self._spec.network)
+                self._compiled = compile_agent(config, self._spec.seen, self._spec.network)
                 self._device.put(self._compiled, training)
             self._spec = self._spec.with_config(config)
             now, then = ({name: getattr(one, name) for name in names} for one in (config, before))
@@ -150,11 +176,13 @@ class Learner:
         *,
         network: NetworkFactory | None = None,
         realtime: bool = False,
+        goal_env: Any = None,
     ) -> "Learner":
         """Go on from a folder that `save` or `trimtab.train` wrote, with its replay."""
         with compilation_cache.in_use(), backend.within_memory():
             with own_folder.opened(path, network) as (folder, spec, checkpoints, saved):
-                learner = cls._for_run(spec, math.inf, None)
+                judge = own_loop.judge_for(spec.config, goal_env)
+                learner = cls._for_run(spec, math.inf, None, judge)
                 learner._restore(saved, checkpoints, folder.changes)
             learner._open_to_user(realtime, folder)
         learner._own_steps.restore(arrays.under("own_loop", saved.named))
@@ -166,18 +194,30 @@ class Learner:
     # The rest is for `training/`. It takes checked batches [E, ...], in the agent's own units.
 
     @classmethod
-    def _for_run(cls, spec: PolicySpec, steps: float, lane: Lane | None) -> "Learner":
+    def _for_run(
+        cls, spec: PolicySpec, steps: float, lane: Lane | None, judge: Judge | None = None
+    ) -> "Learner":
         """`_start` or `_restore` comes next."""
         learner = cls.__new__(cls)
-        learner._set_up(spec, steps, lane)
+        learner._set_up(spec, steps, lane, judge)
         return learner
 
-    def _set_up(self, spec: PolicySpec, steps: float, lane: Lane | None) -> None:
+    def _set_up(
+        self, spec: PolicySpec, steps: float, lane: Lane | None, judge: Judge | None
+    ) -> None:
         config = spec.config
+        self._window = Window(spec.spaces, spec.seen, config.num_envs) if spec.has_state else None
+        self._recurrent, self._offline = (
+            getattr(config, x, False) for x in ("recurrent", "offline")
+        )
+        self._relabeller: Relabeller | None = None
+        if judge and isinstance(config, OffPolicyConfig) and config.hindsight:
+            relabelling.check_goals(spec.spaces, config)
+            self._relabeller = Relabeller(spec.spaces, config.num_envs, judge)
         first_weights.check_networks(spec)
-        self._buffer = buffer_for(config, spec.spaces, steps)
+        self._buffer = buffer_for(config, spec.seen, steps)
         self._spec = spec
-        self._compiled = compile_agent(config, spec.spaces, spec.network)
+        self._compiled = compile_agent(config, spec.seen, spec.network)
         self._changes: list[dict[str, Any]] = []
         self._chunked = bool(getattr(config, "chunk_updates", 0))
         self._random_steps, self._length = getattr(config, "random_steps", 0), config._block_length
@@ -206,12 +246,19 @@ class Learner:
 
     def _start(self, seed: int, init_from: Policy | None) -> None:
         weights = init_from and first_weights.borrow(init_from, self._spec)
-        self._device.change_buffer(lambda _: self._buffer.empty())
-        self._take_over(*self._compiled.init(self._spec.numbers, seed, weights))
+        training, carry = self._compiled.init(self._spec.numbers, seed, weights)
+        buffer = self._buffer.empty()
+        if getattr(self.config, "demonstrations", ()):
+            training, shown = demonstrations.load(self._spec, self._compiled, training)
+            buffer = buffer._replace(shown=shown)
+        self._device.change_buffer(lambda _: buffer)
+        self._take_over(training, carry)
 
     def _take_over(self, training: Any, carry: Any) -> None:
         self._carry, self._updates = to_bytes(carry), int(training.updates)
         self._device.put(self._compiled, training)
+        if self._relabeller:
+            self._relabeller.seed = int(training.seed)
         if self._chunked:
             self._publish()
             self._actor = self._published[0]
@@ -225,7 +272,7 @@ class Learner:
             self._run = self._background.run
         # These compile now, and not in the user's control loop.
         carry, self._chosen = self._carry, None
-        self._act(self._no_step.observations, self._no_step.valid)
+        self._act(self._spec.spaces.zeros(self.config.num_envs), self._no_step.valid)
         self._run(self._job([], self._no_step.ended, 0, 1.0))
         self._carry = carry
 
@@ -234,6 +281,8 @@ class Learner:
             self._draws, self._chosen = actions, None
             return actions
         compiled, random = self._compiled, self.step < self._random_steps
+        if self._window:
+            observations = self._window.view(observations, first)
         if random and self._searching is not None:
             first = first | ~self._searching
         message = compiled.messages.act(
@@ -252,13 +301,29 @@ class Learner:
             raise diverged(self.step, "the policy's action")
         return actions
 
-    def _observe(self, new: Transitions) -> None:
+    def _observe(self, new: Transitions, first: np.ndarray, infos: Sequence[Any]) -> None:
+        if self._relabeller:
+            self._relabeller.add(self.config, new, infos)
+        if self._window:
+            new = self._window.passed(
+                new, first, self._carry_arrays().memory if self._recurrent else None
+            )
         self._pending.append(new._replace(actions=self._draws))
         if self._searching is not None and self.step < self._random_steps:
             self._searching = self._searching & ~(new.valid & (new.rewards > 0))
         self.step += new.valid.tolist().count(True)
         if self._rows + len(self._pending) == self._length:
             self._hand_over()
+
+    def _update_offline(self, last_step: int) -> None:
+        """A block has one pace wherever a call ends in it, so that stopping changes no result."""
+        config, start = self.config, self.step - self.step % _OFFLINE_BLOCK
+        period = math.gcd(_OFFLINE_BLOCK, config.log_every, config.eval_every)
+        due = min(period - self.step % period, last_step - self.step)
+        self._job([], None, due, self._pacing.pace(config, start))()
+        self.step = self._block_start = self.step + due
+        if self._chunked:
+            self._actor = self._published[0]
 
     def _end_warm_up(self, names: Sequence[str]) -> None:
         """Lower these counts to the steps taken so far."""
@@ -269,6 +334,8 @@ class Learner:
     def _cut_episodes(self, cut: np.ndarray) -> None:
         """These environments' open episodes were lost, and new ones have begun."""
         self._chosen = None
+        if self._relabeller:
+            self._relabeller.cut(self.config, cut)
         if self._pending:
             last = self._pending[-1]
             self._pending[-1] = last._replace(ended=last.ended | cut)
@@ -312,6 +379,9 @@ class Learner:
 
     def _job(self, steps: list[Transitions], cut: Any, due: int, pace: float) -> Callable[[], None]:
         message = self._compiled.messages.learn(self._spec.numbers, pace, steps)
+        relabelled: list[Relabelled] = []
+        if self._relabeller:
+            relabelled, self._relabeller.ready = self._relabeller.ready, []
 
         def learn() -> None:
             begun = time.perf_counter()
@@ -319,6 +389,8 @@ class Learner:
                 self._buffer.make_room(self._device, [self._no_step._replace(ended=cut)])
                 self._device.change_buffer(functools.partial(self._with_cut, cut))
             self._buffer.make_room(self._device, steps)
+            if relabelled:
+                self._device.change_buffer(functools.partial(relabelling.store, relabelled))
             self._device.learn(self._updates, due, message)
             self._updates += due
             if self._chunked:
@@ -368,6 +440,7 @@ class Learner:
         """Write a checkpoint, with the caller's arrays and metadata."""
         self._flush()
         own = arrays.by_name({"training": self._training(), **self._carried()})
+        own |= arrays.nest("goals", self._relabeller.snapshot() if self._relabeller else {})
         spaces, changes = self._spec.spaces.to_dict(), len(self._changes)
         metadata = {**metadata, "step": self.step, "spaces": spaces, "changes": changes}
         with self._device.buffer() as buffer:
@@ -375,12 +448,14 @@ class Learner:
             own |= arrays.nest("rollout", rollout)
             checkpoints.save(named | arrays.nest("learner", own), metadata, rings)
 
+    def _carry_arrays(self) -> Any:
+        return from_bytes(self._compiled.carry_template, np.frombuffer(self._carry, np.uint8))
+
     def _carried(self) -> dict[str, Any]:
-        actor = self._actor if self._chunked else None
-        carry = from_bytes(self._compiled.carry_template, np.frombuffer(self._carry, np.uint8))
         return {
-            "carry": carry,
-            "actor": actor,
+            "carry": self._carry_arrays(),
+            "actor": self._actor if self._chunked else None,
+            "window": self._window and self._window.state,
             "chosen": self._chosen,
             "searching": self._searching,
         }
@@ -389,16 +464,19 @@ class Learner:
         compiled, named = self._compiled, arrays.under("learner", saved.named)
         rollout, self._chosen = arrays.under("rollout", named), named.pop("chosen", None)
         template = {"training": compiled.template, "carry": compiled.carry_template}
-        template["searching"] = self._searching
+        template |= {"searching": self._searching, "window": self._window and self._window.state}
         if self._chunked:
             template["actor"] = compiled.model.policy_weights(compiled.template.weights)
         with checkpoints.fitting():
-            own = arrays.fill(
-                template, {k: named[k] for k in named if not k.startswith("rollout/")}
-            )
+            apart = "rollout/", "goals/"
+            own = arrays.fill(template, {k: named[k] for k in named if not k.startswith(apart)})
             self._device.change_buffer(lambda _: self._buffer.restore(rollout, checkpoints))
         self._take_over(own["training"], own["carry"])
         self._actor, self._searching = backend.to_host(own.get("actor")), own["searching"]
+        if self._window:
+            self._window.state = own["window"]
+        if self._relabeller:
+            self._relabeller.restore(arrays.under("goals", named))
         self.step, self._changes = saved.metadata["step"], changes
         held = rollout.get("valid", np.zeros(0, bool))
         self._block_start, self._rows = self.step - int(held.sum()), len(held)

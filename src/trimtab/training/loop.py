@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
 from trimtab.agents.policy import Policy
 from trimtab.config.budget import as_duration
 from trimtab.envs.batch import Envs
@@ -36,9 +38,12 @@ def advance(
     learner: Learner, collector: Collector, last_step: int, cutoff: float = math.inf
 ) -> None:
     """One step of every environment, or a whole chunk. A run may stop after any call."""
+    if learner._offline:
+        return learner._update_offline(last_step)
     while True:
-        actions = learner._act(collector.observations, collector.first)
-        learner._observe(collector.advance(actions))
+        first = collector.first
+        new = collector.advance(learner._act(collector.observations, first))
+        learner._observe(new, first, collector.infos)
         if learner.step >= last_step or time.perf_counter() >= cutoff:
             return learner._flush()
         if not (learner._chunked and learner._pending):
@@ -48,7 +53,7 @@ def advance(
 def equivalent(learner: Learner) -> dict[str, float]:
     """The steps and the ratio with which a run without a time does as much as this one has."""
     learning = learner.step - getattr(learner.config, "learning_starts", learner.step)
-    if learning <= 0 or not (updates := learner.metrics["updates"]):
+    if learning <= 0 or learner._offline or not (updates := learner.metrics["updates"]):
         return {"steps": learner.step}
     return {"steps": learner.step, "updates_per_step": float(f"{updates / learning:.4g}")}
 
@@ -89,6 +94,12 @@ class Loop:
 
     def _is_default(self, setting: str) -> bool:
         return setting in self.history.record.get("defaults", ())
+
+    def begin(self, init_from: Policy | None) -> None:
+        """From step 0. Offline, the training environment is never touched."""
+        self.learner._start(self.seed, init_from)
+        if not self.learner._offline:
+            self.collector.reset()
 
     def start(self) -> None:
         """The first write. From here on there is something to save, so a signal waits for that."""
@@ -321,7 +332,9 @@ class Loop:
             self.value_bias.restore(arrays.under("value_bias", saved.named))
         if self.has_called_envs:  # The callbacks can do that again, before any episode begins.
             self._call_back({})
-        cut = self.collector.restore(arrays.under("collector", saved.named))
+        cut = np.zeros(0, bool)
+        if not learner._offline:
+            cut = self.collector.restore(arrays.under("collector", saved.named))
         if cut.any():
             learner._cut_episodes(cut)
         self.started -= saved.metadata["wall_time"]

@@ -9,11 +9,13 @@ from trimtab.agents.policy import PolicySpec
 from trimtab.config.common import Config, cap_defaults
 from trimtab.envs.batch import column
 from trimtab.envs.describe import describe
+from trimtab.envs.goals import plain
+from trimtab.envs.local import judge
 from trimtab.envs.preprocessing import needs_preprocessing
-from trimtab.errors import UsageError, warn
+from trimtab.errors import Unusable, UsageError, warn
 from trimtab.networks.interface import NetworkFactory
 from trimtab.runs import arrays
-from trimtab.spaces import Unusable
+from trimtab.training.relabelling import Judge
 from trimtab.types import Observations, Transitions
 
 _NAME = "of your own loop"
@@ -48,12 +50,29 @@ def spec_for(
     return PolicySpec(config, spaces, network, {"name": _NAME, "kwargs": {}, "importable": False})
 
 
+def judge_for(config: Config, goal_env: Any) -> Judge | None:
+    if bool(getattr(config, "hindsight", False)) != (goal_env is not None):
+        raise UsageError(
+            "With a Learner, hindsight=True and goal_env go together. That is the environment, or "
+            "any object with its compute_reward."
+        )
+    name = type(getattr(goal_env, "unwrapped", goal_env)).__name__
+    return None if goal_env is None else Judge(name, lambda _, asked: judge(goal_env, name, asked))
+
+
+def whole_infos(info: Any, size: int) -> list[Any]:
+    infos = info if isinstance(info, list | tuple) else [info] * (size if info is None else 1)
+    if len(infos) != size:
+        raise UsageError(f"With num_envs={size}, info must be a list of as many dicts.")
+    return [plain(one or {}) for one in infos]
+
+
 class OwnSteps:
     def __init__(self, spec: PolicySpec):
         self._spaces, self._size = spec.spaces, spec.config.num_envs
         self.first = np.ones(self._size, bool)  # Whether the next action is its episode's first.
         self._expected: Observations | None = self._spaces.zeros(self._size)
-        self._proposed: tuple[np.ndarray, np.ndarray] | None = None  # In both units.
+        self.proposed: np.ndarray | None = None  # The actions since the last step.
         self._single, self._breaks = True, 0
 
     def observations(self, given: Any, step: int) -> Observations:
@@ -75,7 +94,7 @@ class OwnSteps:
     def action(self, actions: np.ndarray) -> Any:
         space = self._spaces.action
         scaled = space.scale(actions)
-        self._proposed = actions, scaled.copy()  # A safety filter may work in place.
+        self.proposed = actions
         return space.each(scaled)[0] if self._single else scaled
 
     def transitions(self, step: int, *given: Any) -> tuple[Transitions, np.ndarray, np.ndarray]:
@@ -95,21 +114,26 @@ class OwnSteps:
                 f"The learner cannot store step {step + 1:,}: {which}{error}."
             ) from None
         actions, changed = space.unscale(values), np.ones(size, bool)
-        if self._proposed:
-            changed = _differ(values, self._proposed[1])
-            actions = np.where(changed[:, None], actions, self._proposed[0])
+        if (proposed := self.proposed) is not None:
+            changed = _differ(actions, space.unscale(space.scale(proposed)))
+            actions = np.where(changed[:, None], actions, proposed)
         cut = self._broke_off(observations)
-        self._expected, self.first, self._proposed = following, ended, None
+        self._expected, self.first, self.proposed = following, ended, None
         valid = np.ones(size, bool)
         new = Transitions(observations, actions, rewards, following, terminated, ended, valid)
         return new, changed, cut
 
-    def _broke_off(self, observations: Observations) -> np.ndarray:
-        """A step that does not start where the last one led begins a new episode."""
+    def starts(self, observations: Observations) -> np.ndarray:
+        """A step that does not start where the last one led begins a new episode too."""
         if (expected := self._expected) is None:
             return np.ones(self._size, bool)
         differing = [_differ(observations[name], expected[name]) for name in observations]
-        cut = np.any(differing, axis=0) & ~self.first
+        return np.any(differing, axis=0) | self.first
+
+    def _broke_off(self, observations: Observations) -> np.ndarray:
+        if self._expected is None:
+            return np.ones(self._size, bool)
+        cut = self.starts(observations) & ~self.first
         self._breaks = self._breaks + 1 if cut.any() else 0
         if self._breaks == _BREAKS_IN_A_ROW:
             warn(

@@ -11,11 +11,14 @@ from trimtab.agents.interface import State
 from trimtab.agents.off_policy import diagnostics
 from trimtab.agents.off_policy.model import Model, PolicyWeights, Weights
 from trimtab.agents.off_policy.update import TrainingState, init, update
+from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.distributions.noise import ornstein_uhlenbeck
 from trimtab.networks.roles import update_normalizer
 from trimtab.replay import ring
-from trimtab.replay.samplers import Sampler, Uniform
+from trimtab.replay.hindsight import Hindsight
+from trimtab.replay.samplers import Sampler, Uniform, WithDemonstrations
 from trimtab.seeding import Stream
+from trimtab.spaces import ACHIEVED, DESIRED, Spaces
 from trimtab.types import Array, Metrics, Observations, Transitions
 
 
@@ -26,13 +29,21 @@ class Carry(NamedTuple):
     drift: Array = None  # [E, A], the standard normal process behind correlated random actions.
 
 
+def _sampler(config: OffPolicyConfig, spaces: Spaces) -> Sampler:
+    size, returns = config.batch_size - config._demonstrated, (config.n_step, config.gamma)
+    uniform = Uniform(spaces, size, *returns, config.n_step_age)
+    own: Sampler = Hindsight(uniform, config.hindsight_share) if config.hindsight else uniform
+    if not config.demonstrations:
+        return own
+    return WithDemonstrations(
+        own if size else None, Uniform(spaces, config._demonstrated, *returns)
+    )
+
+
 class OffPolicyAgent:
     def __init__(self, model: Model):
         self.model, self.config, self.spaces = model, model.config, model.spaces
-        config = self.config
-        self.sampler: Sampler = Uniform(
-            self.spaces, config.batch_size, config.n_step, config.gamma, config.n_step_age
-        )
+        self.sampler = _sampler(self.config, self.spaces)
         self.serial = model.networks.native and not self.spaces.has_images
 
     def init(self, seed: Array, weights: Weights | None = None) -> tuple[TrainingState, Carry]:
@@ -82,22 +93,33 @@ class OffPolicyAgent:
     def observe(self, state: State, block: Transitions, rows: Array) -> State:
         training, replay = state
         weights, running = training.weights, training.running_returns
-        normalizer = update_normalizer(
-            self.spaces, weights.normalizer, block.observations, block.valid
-        )
-        scale = weights.return_scale
-        if self.config.normalize_rewards:
+        weights, running, replay = self.store(weights, running, replay, block)
+        return State(training._replace(weights=weights, running_returns=running), replay)
+
+    def store(
+        self, weights: Weights, running: Array, replay: ring.Replay, block: Transitions
+    ) -> tuple[Weights, Array, ring.Replay]:
+        """Add steps to a ring, and to the statistics of observations and rewards."""
+        config, normalizer, scale = self.config, weights.normalizer, weights.return_scale
+        normalizer = update_normalizer(self.spaces, normalizer, block.observations, block.valid)
+        if config.hindsight and DESIRED in normalizer:
+            # One goal stands in for the other, so both share the statistics of both.
+            swapped, both = {DESIRED: block.observations[ACHIEVED]}, {DESIRED: normalizer[DESIRED]}
+            both = update_normalizer(self.spaces, both, swapped, block.valid)
+            normalizer |= dict.fromkeys((ACHIEVED, DESIRED), both[DESIRED])
+        if config.normalize_rewards:
             scale, running = normalization.update_return_scale(
-                scale, running, block.rewards, block.ended, block.valid, self.config.gamma
+                scale, running, block.rewards, block.ended, block.valid, config.gamma
             )
-        if self.config.bins:
+            if replay.goals:
+                scale = normalization.at_least(scale, replay.goals.peak)
+        if config.bins:
             truncated = block.valid & block.ended & ~block.terminated
             scale = normalization.past_time_limits(
-                scale, ring.newest_rewards(replay), block.rewards, truncated, self.config.gamma
+                scale, ring.newest_rewards(replay), block.rewards, truncated, config.gamma
             )
         weights = weights._replace(normalizer=normalizer, return_scale=scale)
-        training = training._replace(weights=weights, running_returns=running)
-        return State(training, ring.store(self.spaces, replay, block))
+        return weights, running, ring.store(self.spaces, replay, block)
 
     def update(self, state: State, pace: Array) -> State:
         training, replay = state

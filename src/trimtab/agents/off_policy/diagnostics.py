@@ -34,7 +34,8 @@ def measure(model: Model, state: TrainingState, buffer: Replay) -> dict[str, Arr
     sample_key, noise_key = backend.split(
         backend.key(state.seed, Stream.DIAGNOSTICS, state.updates), 2
     )
-    batch = Uniform(model.spaces, STATES, n_step=1, gamma=1.0).sample(buffer, sample_key)
+    held = buffer.shown if buffer.shown and model.config.offline else buffer
+    batch = Uniform(model.spaces, STATES, n_step=1, gamma=1.0).sample(held, sample_key)
     inputs = model.inputs(weights.normalizer, batch.observations)
     actions = model.mode(weights.actors[0], inputs)
     noise = jax.random.normal(noise_key, (NOISE_PAIRS, *actions.shape), jnp.float32)

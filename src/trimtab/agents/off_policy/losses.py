@@ -1,6 +1,7 @@
 """The off-policy family's equations. Every array is [B]."""
 
 import jax
+import jax.numpy as jnp
 
 from trimtab.types import Array
 
@@ -33,6 +34,12 @@ def actor_loss(values: Array) -> Array:
     """The negative mean of Q, or of the soft value, at the actor's own actions."""
     _check_batch(values)
     return -values.mean()
+
+
+def with_cloning(loss: Array, q: Array, errors: Array, weight: Array) -> Array:
+    """TD3+BC's: loss / mean |Q| + weight · mean (π(s) − a)², with that mean |Q| held constant."""
+    _check_batch(q)
+    return loss / jax.lax.stop_gradient(jnp.abs(q).mean() + 1e-8) + weight * errors.mean()
 
 
 def temperature_loss(log_alpha: Array, log_prob: Array, target_entropy: float) -> Array:

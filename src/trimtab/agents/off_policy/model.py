@@ -57,7 +57,7 @@ class Model:
         if config.value_network:
             outputs["value"] = self.head.outputs
         architectures = {role: self._architecture(role, n) for role, n in outputs.items()}
-        self.networks = Networks(spaces, architectures, factory)
+        self.networks = Networks(spaces, architectures, factory, config.critic_only)
         self.inputs, self.apply = self.networks.inputs, self.networks.apply
 
     @property
@@ -71,6 +71,7 @@ class Model:
             config,
             (config.actor_hidden or config.hidden) if role == "actor" else config.hidden,
             outputs,
+            activation=config.activation,
             action_layer=config.action_layer if role == "critic" else None,
             batch_norm=config.batch_norm,
             layer_norm=config.layer_norm,
@@ -116,6 +117,9 @@ class Model:
 
     def action(self, actor: PolicyWeights, observations: Observations) -> Array:
         return self.mode(actor.net, self.inputs(actor.normalizer, observations))
+
+    def next_memory(self, actor: PolicyWeights, observations: Observations) -> None:
+        """It has no recurrent state."""
 
     def sampled_action(self, actor: PolicyWeights, observations: Observations, key: Array) -> Array:
         """A Gaussian policy's own draw, or a deterministic one's action with Gaussian noise."""

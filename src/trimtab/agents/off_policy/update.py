@@ -51,8 +51,8 @@ def update(
 
     def delayed(state: TrainingState) -> TrainingState:
         # φ ← argmax mean Q(s, π(s))
-        actor_key = backend.subkey(key, 2)
-        state, log_prob = update_actors(model, state, inputs, actor_key, pace * config.actor_lr)
+        actor_key, rate = backend.subkey(key, 2), pace * config.actor_lr
+        state, log_prob = update_actors(model, state, inputs, batch.actions, actor_key, rate)
         if config.entropy == "learned":
             state = update_temperature(model, state, log_prob, pace)
         # θ′ ← τθ + (1 − τ)θ′, and φ′ likewise
@@ -102,30 +102,39 @@ def update_critics(
 
 
 def update_actors(
-    model: Model, state: TrainingState, inputs: Inputs, key: Array, learning_rate: Array
+    model: Model,
+    state: TrainingState,
+    inputs: Inputs,
+    actions: Array,
+    key: Array,
+    learning_rate: Array,
 ) -> tuple[TrainingState, Array]:
     """Also returns log π [B] of the actor that acts."""
     config, weights = model.config, state.weights
-    alpha = model.alpha(weights)
+    alpha, shown = model.alpha(weights), slice(len(actions) - config._demonstrated, None)
 
-    def own_loss(actor: Net, i: int) -> tuple[Array, Array, Any]:
+    def own_loss(actor: Net, i: int) -> tuple[Array, tuple[Array, Array], Any]:
         ascended = weights.critics if config.actor_ascends == "min" else [weights.critics[i]]
         outputs, net_state = model.apply("actor", actor, inputs, training=True)
-        q = functools.partial(model.q, ascended, inputs)
-        value, log_prob = model.actor.expected_value(outputs, q, key)
-        if config.entropy != "none":
-            value = losses.soft_value(value, log_prob, alpha)
-        return losses.actor_loss(value), log_prob, net_state
+        critic = functools.partial(model.q, ascended, inputs)
+        q, log_prob = model.actor.expected_value(outputs, critic, key)
+        value = q if config.entropy == "none" else losses.soft_value(q, log_prob, alpha)
+        loss, errors = losses.actor_loss(value), (model.actor.mode(outputs) - actions)[shown] ** 2
+        if not backend.is_off(config.cloning):
+            left = jnp.maximum(1 - state.updates / config._cloning_span, 0)
+            loss = losses.with_cloning(loss, q, errors, left * config.cloning)
+        return loss, (log_prob, errors), net_state
 
     def loss(params: tuple[Any, ...]) -> tuple[Array, Any]:
         each = (own_loss(actor, i) for i, actor in enumerate(_with(weights.actors, params)))
-        terms, log_probs, states = zip(*each, strict=True)
-        return sum(terms), (log_probs[0], states)
+        terms, found, states = zip(*each, strict=True)
+        return sum(terms), (*found[0], states)
 
     params = _params(weights.actors)
-    (total, (log_prob, states)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+    (total, (log_prob, errors, states)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
     params, adam = _descend(model, params, gradients, state.actor_adam, learning_rate)
     metrics = {"actor_loss": total / len(params), "entropy": -log_prob.mean(), "alpha": alpha}
+    metrics |= {"cloning_loss": errors.mean()} if errors.size else {}
     state = state._replace(
         weights=weights._replace(actors=tuple(map(Net, _projected(model, params), states))),
         actor_adam=adam,
@@ -167,6 +176,7 @@ def init(model: Model, seed: Array, weights: Weights | None = None) -> TrainingS
         weights = model.init(backend.key(seed, Stream.INITIALIZATION))
     names = ["critic_loss", "q", "actor_loss"] + ["entropy"] * model.gaussian
     names += ["alpha"] * (model.config.entropy != "none")
+    names += ["cloning_loss"] * bool(model.config.demonstrations)
     return TrainingState(
         weights,
         targets=model.followed(weights),

@@ -18,6 +18,7 @@ from trimtab.types import Array, Metrics, Observations, Transitions
 class Carry(NamedTuple):
     seed: Array
     calls: Array
+    memory: Array = None  # [E, H], the GRU's state after the latest action. The host keeps it.
 
 
 class OnPolicyAgent:
@@ -26,14 +27,18 @@ class OnPolicyAgent:
 
     def init(self, seed: Array, weights: Weights | None = None) -> tuple[TrainingState, Carry]:
         training = init(self.model, seed, weights)
-        return training, Carry(training.seed, jnp.int32(0))
+        config, memory = self.model.config, None
+        if config.recurrent:
+            memory = jnp.zeros((config.num_envs, config.recurrent_size), jnp.float32)
+        return training, Carry(training.seed, jnp.int32(0), memory)
 
     def act(
         self, actor: Actor, carry: Carry, observations: Observations, first: Array, random: Array
     ) -> tuple[Array, Array, Carry]:
         key = backend.key(carry.seed, Stream.ACTING, carry.calls)
         draws = self.model.policy(actor, observations).sample(key)
-        return self.model.head.action(draws), draws, Carry(carry.seed, carry.calls + 1)
+        carry = Carry(carry.seed, carry.calls + 1, self.model.next_memory(actor, observations))
+        return self.model.head.action(draws), draws, carry
 
     def draws_for(self, actions: np.ndarray) -> np.ndarray:
         return self.model.head.draws_for(actions)

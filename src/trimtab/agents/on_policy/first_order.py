@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from trimtab import backend
@@ -60,7 +61,7 @@ def descend(
     config = model.config
 
     def loss(params: Params) -> tuple[Array, Metrics]:
-        policy, values = model.predict(_with(weights, params), batch.observations)
+        policy, values = model.predict(_with(weights, params), batch.observations, batch.known)
         error, metrics = value_loss(values, batch)
         if config._natural:
             return error, metrics
@@ -90,17 +91,38 @@ def minibatches(key: Array, size: int, batch_size: int, epochs: int) -> Array:
     return order.reshape(epochs, length, number).swapaxes(1, 2).reshape(-1, length)
 
 
+def sequence_minibatches(
+    key: Array, shape: tuple[int, int], length: int, batch_size: int, epochs: int
+) -> Array:
+    """The same for a rollout [T, E] that is cut into sequences: indices [updates, length, N]."""
+    size, length = math.prod(shape), min(length, shape[0])
+    steps = np.arange(math.ceil(shape[0] / length) * length * shape[1]).clip(max=size)
+    sequences = steps.reshape(-1, length, shape[1]).swapaxes(1, 2).reshape(-1, length)
+    chosen = minibatches(key, len(sequences), max(1, batch_size // length), epochs)
+    return jnp.pad(sequences, ((0, 1), (0, 0)), constant_values=size)[chosen].swapaxes(1, 2)
+
+
 def run_epochs(
     model: Model, weights: Weights, optimizer_state: Any, batch: Batch, pace: Array, key: Array
 ) -> tuple[Weights, Any, Metrics]:
     config, size = model.config, len(batch.valid)
     order_key, noise_key = backend.split(key, 2)
-    indices = minibatches(order_key, size, config.batch_size, config.epochs)
+    known, batch, sizes = (
+        batch.known,
+        batch._replace(known=None),
+        (config.batch_size, config.epochs),
+    )
+    if known is None:
+        indices = minibatches(order_key, size, *sizes)
+    else:
+        indices = sequence_minibatches(order_key, known.shape, config.sequence_length, *sizes)
 
     def once(carry: tuple[Weights, Any], drawn: tuple[Array, Array]) -> tuple[Any, Metrics]:
         rows, key = drawn
-        part = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), batch)
-        part = part._replace(valid=part.valid & (rows < size))
+        part = jax.tree.map(lambda x: x.at[rows.ravel()].get(mode="clip"), batch)
+        part = part._replace(valid=part.valid & (rows.ravel() < size))
+        if known is not None:
+            part = part._replace(known=known.ravel().at[rows].get(mode="clip").at[0].set(True))
         weights, optimizer_state, metrics = descend(model, *carry, part, pace, key)
         return (weights, optimizer_state), metrics
 

@@ -7,28 +7,34 @@ import jax.numpy as jnp
 
 from trimtab import backend, normalization
 from trimtab.config.on_policy import OnPolicyConfig
-from trimtab.distributions.head import Head
+from trimtab.distributions.head import head_for
 from trimtab.distributions.interface import Distribution
 from trimtab.errors import UsageError
+from trimtab.networks.gru import Gru
 from trimtab.networks.interface import Inputs, NetworkFactory, Role
 from trimtab.networks.roles import Net, Networks, Normalizer, init_normalizer
 from trimtab.networks.standard import Architecture, architecture
 from trimtab.spaces import Spaces
 from trimtab.types import Array, Observations
+from trimtab.window import MEMORY
 
 
 class Actor(NamedTuple):
     net: Net  # Its outputs: the head's parameters that depend on the state, then V if shared.
     spreads: Array  # The head's other parameters.
     normalizer: Normalizer
+    gru: Any = None  # The params of a recurrent agent's GRU. V reads its state too.
 
     @property
     def trained(self) -> dict[str, Any]:
         """The arrays that have gradients."""
-        return {"net": self.net.params, "spreads": self.spreads}
+        return {"net": self.net.params, "spreads": self.spreads} | (
+            {} if self.gru is None else {"gru": self.gru}
+        )
 
     def with_trained(self, trained: dict[str, Any]) -> "Actor":
-        return Actor(self.net._replace(params=trained["net"]), trained["spreads"], self.normalizer)
+        net = self.net._replace(params=trained["net"])
+        return Actor(net, trained["spreads"], self.normalizer, trained.get("gru"))
 
 
 class Weights(NamedTuple):
@@ -48,7 +54,7 @@ class Model:
     def __init__(
         self, config: OnPolicyConfig, spaces: Spaces, factory: NetworkFactory | None = None
     ):
-        self.config, self.spaces, self.head = config, spaces, Head(config, spaces.action)
+        self.config, self.spaces, self.head = config, spaces, head_for(config, spaces.action)
         self._free = 0 if config.sigma_from_state else self.head.spreads
         self._from_state = self.head.locations + self.head.spreads - self._free
         outputs = self._from_state + config.shared_network
@@ -57,7 +63,11 @@ class Model:
         }
         if not config.shared_network:
             architectures["value"] = self._architecture(1, None)
-        self.networks = Networks(spaces, architectures, factory)
+        size, gru = config.recurrent_size, None
+        if config.recurrent:
+            options: Any = dict(activation=config.activation, last_layer_init=None)
+            gru = Gru(architecture(config, (size,), 3 * size, **options))
+        self.networks = Networks(spaces, architectures, factory, config.critic_only, gru)
         if config.policy_step == "kfac" and (factory or spaces.has_images):
             cause = "this one is custom" if factory else "images go through convolutions"
             raise UsageError(
@@ -91,6 +101,7 @@ class Model:
             self.networks.init("actor", actor_key),
             jnp.zeros(self._free, jnp.float32),
             init_normalizer(self.config, self.spaces),
+            self.networks.init_gru(backend.subkey(key, 2)),
         )
         value = None if self.config.shared_network else self.networks.init("value", value_key)
         return Weights(actor, value, normalization.init_return_scale())
@@ -104,8 +115,17 @@ class Model:
     def policy_weights(self, weights: Weights) -> Actor:
         return weights.actor
 
-    def inputs(self, actor: Actor, observations: Observations) -> Inputs:
-        return self.networks.inputs(actor.normalizer, observations)
+    def inputs(self, actor: Actor, observations: Observations, known: Array = None) -> Inputs:
+        """`known` makes sequences of the steps. See `Gru.apply`."""
+        inputs = self.networks.inputs(actor.normalizer, observations)
+        if actor.gru is None:
+            return inputs
+        return self.networks.remembered(actor.gru, inputs, observations[MEMORY], known)
+
+    def next_memory(self, actor: Actor, observations: Observations) -> Array:
+        if actor.gru is None:
+            return None
+        return self.inputs(actor, observations).vector[:, : self.config.recurrent_size]
 
     def outputs(self, actor: Actor, inputs: Inputs) -> Array:
         return self.networks.apply("actor", actor.net, inputs)[0]
@@ -119,9 +139,11 @@ class Model:
         outputs = self.outputs(actor, self.inputs(actor, observations))
         return self.head.distribution(self.parameters(actor, outputs))
 
-    def predict(self, weights: Weights, observations: Observations) -> tuple[Distribution, Array]:
+    def predict(
+        self, weights: Weights, observations: Observations, known: Array = None
+    ) -> tuple[Distribution, Array]:
         """π, and V [B] in the learner's units. XLA drops whichever goes unused."""
-        inputs = self.inputs(weights.actor, observations)
+        inputs = self.inputs(weights.actor, observations, known)
         outputs = values = self.outputs(weights.actor, inputs)
         if weights.value is not None:
             values, _ = self.networks.apply("value", weights.value, inputs)

@@ -20,7 +20,7 @@ class Rollout(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Steps in any order. Every array starts with the axis [B]."""
+    """Steps in any order, or in sequences. Every other array starts with the axis [B]."""
 
     observations: Observations
     draws: Array
@@ -28,6 +28,8 @@ class Batch(NamedTuple):
     advantages: Array
     returns: Array
     valid: Array
+    known: Array = None
+    """[L, N] if the steps are N sequences, time first: where one starts, or an episode does."""
 
 
 def advantages(

@@ -99,9 +99,12 @@ def prepare(model: Model, weights: Weights, rollout: Rollout) -> Batch:
         config.gamma,
         config.gae_lambda,
     ).reshape(-1)
-    return Batch(
-        flat.observations, flat.draws, log_probs, advantages, advantages + values, flat.valid
-    )
+    known, returns = None, advantages + values
+    if config.recurrent:
+        known = jnp.pad(
+            (rollout.ended | ~rollout.valid)[:-1], ((1, 0), (0, 0)), constant_values=True
+        )
+    return Batch(flat.observations, flat.draws, log_probs, advantages, returns, flat.valid, known)
 
 
 def _trust_region(

@@ -1,27 +1,40 @@
 """The part of the graph from the actor network's outputs to the environment's action."""
 
+from typing import Any
+
 import numpy as np
 
-from trimtab.agents.interface import Model
+from trimtab.action_spaces import ActionBox, ActionGrid, Path, leaves
 from trimtab.agents.on_policy.model import Model as OnPolicyModel
 from trimtab.distributions.discrete import padded_columns
 from trimtab.distributions.head import Head
 from trimtab.outputs.onnx.graph import Graph
-from trimtab.spaces import ActionBox, ActionGrid
 
 
-def write_action(op: Graph, model: Model, space: ActionBox | ActionGrid, outputs: str) -> None:
-    if isinstance(model, OnPolicyModel):
-        x = _mode(op, model.head, outputs)
-    else:
-        x = op("Tanh", op.columns(outputs, 0, space.size))
+def output_name(path: Path) -> str:
+    return "/".join(["action", *map(str, path)])
+
+
+def write_action(op: Graph, model: Any, outputs: str) -> str:
+    """An output for each part of the action. Returns the action in the learner's units."""
+    spaces = list(leaves(model.spaces.action))
+    heads = getattr(model.head, "heads", [model.head]) if isinstance(model, OnPolicyModel) else []
+    start, found = 0, []
+    for i, (path, space) in enumerate(spaces):
+        width = heads[i].locations if heads else space.size
+        own = op.columns(outputs, start, width)
+        x, start = _mode(op, heads[i], own) if heads else op("Tanh", own), start + width
+        found.append(op.cast(x, "float32"))
+        op("Reshape", _scaled(op, space, x), [-1, *space.shape], output=output_name(path))
+    return op("Concat", *found, axis=1)
+
+
+def _scaled(op: Graph, space: ActionBox | ActionGrid, x: str) -> str:
     if isinstance(space, ActionGrid):
-        x = op("Add", x, space.starts)
-    else:
-        low, high = space.bounds
-        x = op("Add", op("Mul", x, (high - low) / 2), (low + high) / 2)
-        x = op("Min", op("Max", x, _rounded_inwards(low, high)), _rounded_inwards(high, low))
-    op("Reshape", x, [-1, *space.shape], output="action")
+        return op("Add", x, space.starts)
+    low, high = space.bounds
+    x = op("Add", op("Mul", x, (high - low) / 2), (low + high) / 2)
+    return op("Min", op("Max", x, _rounded_inwards(low, high)), _rounded_inwards(high, low))
 
 
 def _mode(op: Graph, head: Head, x: str) -> str:

@@ -7,25 +7,33 @@ from typing import Any
 
 import trimtab
 from trimtab import backend
+from trimtab.action_spaces import ActionGrid, leaves
 from trimtab.agents.policy import Policy, PolicySpec
 from trimtab.envs import atari, cautions
 from trimtab.errors import UsageError
 from trimtab.loading import as_policy
-from trimtab.outputs.onnx.actions import write_action
+from trimtab.outputs.onnx import state
+from trimtab.outputs.onnx.actions import output_name, write_action
 from trimtab.outputs.onnx.graph import Graph
-from trimtab.outputs.onnx.network import actor_outputs, input_name
+from trimtab.outputs.onnx.network import actor_outputs
 from trimtab.paths import as_path
 from trimtab.runs import files
-from trimtab.spaces import ActionGrid
 
 OPSET, IR_VERSION = 17, 8
 _PREPROCESSING = ("pixels", "image_size", "action_repeat", "frame_stack", "stack_repeats")
 
 
-def export(policy: Policy | str | os.PathLike[str], path: str | os.PathLike[str]) -> Path:
+def export(
+    policy: Policy | str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    *,
+    stack_frames: bool = False,
+) -> Path:
     """Write the deterministic policy as ONNX, with its normaliser and action scaling.
 
-    Each part of the observation is an input with a batch axis. The output is `action`.
+    Each part of the observation is an input with a batch axis. The output is `action`. A policy
+    with a history or a recurrent state also takes `state` and returns `next_state`. With
+    `stack_frames`, that state holds the earlier frames too.
     """
     path = as_path(path)
     if path.suffix.lower() != ".onnx":
@@ -37,29 +45,47 @@ def export(policy: Policy | str | os.PathLike[str], path: str | os.PathLike[str]
         )
     if (env := policy._spec.env).get(caution := cautions.Caution.NORMALIZED_OBSERVATIONS):
         cautions.announce(caution, env["name"])
-    files.write(path, _model(policy).SerializeToString())
+    files.write(path, _model(policy, stack_frames).SerializeToString())
     return path
 
 
-def _signature(spec: PolicySpec) -> list[tuple[str, str, tuple[int, ...]]]:
-    """The name, type and shape of each input, and last of the output."""
-    spaces = spec.spaces
-    inputs = [
-        (input_name(part), "int64" if part.kind == "discrete" else part.dtype, part.shape)
-        for part in spaces.parts
-    ]
-    dtype = "int64" if isinstance(spaces.action, ActionGrid) else "float32"
-    return [*inputs, ("action", dtype, spaces.action.shape)]
+Tensor = tuple[str, str, tuple[int, ...]]  # The name, the type, and the shape after the batch axis.
 
 
-def describe_inputs(policy: Policy) -> str:
+class _Signature:
+    def __init__(self, spec: PolicySpec, stack_frames: bool):
+        self.given = spec.per_step if stack_frames else spec.sensed
+        self.window = spec.window(self.given, 1)
+        self.inputs: list[Tensor] = []
+        self.outputs: list[Tensor] = [
+            (output_name(path), "int64" if isinstance(one, ActionGrid) else "float32", one.shape)
+            for path, one in leaves(spec.spaces.action)
+        ]
+        ours = []
+        if size := state.state_size(self.window):
+            ours.append((state.STATE, "float32", (size,)))
+            self.outputs.append((state.NEXT_STATE, "float32", (size,)))
+        taken = {name for name, _, _ in (*self.outputs, *ours)}
+        for part in self.given.parts:  # An observation may well have a part called `state`.
+            name = f"observation/{part.name}" if part.name in taken else part.name
+            self.inputs.append(
+                (name, "int64" if part.kind == "discrete" else part.dtype, part.shape)
+            )
+        self.inputs += ours
+
+
+def describe_inputs(policy: Policy, stack_frames: bool) -> str:
     """What a program that runs the export has to feed it."""
-    config = policy._spec.config
+    config, signature = policy._spec.config, _Signature(policy._spec, stack_frames)
     lines = [
-        f"{'output' if name == 'action' else 'input'} {name}: {dtype} "
-        f"[{', '.join(['batch', *map(str, shape)])}]"
-        for name, dtype, shape in _signature(policy._spec)
+        f"{kind} {name}: {dtype} [{', '.join(['batch', *map(str, shape)])}]"
+        for kind, tensors in (("input", signature.inputs), ("output", signature.outputs))
+        for name, dtype, shape in tensors
     ]
+    if signature.window.state:
+        lines.append(
+            "Feed zeros as state at an episode's first step, and then the last next_state."
+        )
     if policy._spec.env.get("atari"):
         lines.append(atari.DESCRIPTION)
     if config.pixels:
@@ -69,31 +95,42 @@ def describe_inputs(policy: Policy) -> str:
             f"{when}each of the last {config.frame_stack} action(s), oldest first along the last "
             "axis. A reset's frame fills all."
         )
+    if signature.given != policy._spec.sensed:
+        lines.append("Feed only the newest action's frames: the state holds the others.")
     if config.action_repeat > 1:
         lines.append(f"Apply each action {config.action_repeat} times.")
     return "\n".join(lines)
 
 
-def _model(policy: Policy) -> Any:
-    op, spec = Graph(), policy._spec
-    architecture = spec.model.networks.architectures["actor"]
-    outputs = actor_outputs(op, spec.spaces, architecture, backend.to_numpy(policy._actor))
-    write_action(op, spec.model, spec.spaces.action, outputs)
+def _model(policy: Policy, stack_frames: bool) -> Any:
+    op, spec, signature = Graph(), policy._spec, _Signature(policy._spec, stack_frames)
+    names = zip(signature.given.parts, signature.inputs, strict=False)
+    seen = state.view(op, signature.window, {part.name: name for part, (name, _, _) in names})
+    parts, actor = spec.seen.without(spec.config.critic_only).parts, backend.to_numpy(policy._actor)
+    found, memory = actor_outputs(op, parts, seen, spec.model.networks, actor)
+    actions = write_action(op, spec.model, found)
+    if signature.window.state:
+        state.write_next_state(op, signature.window, seen, actions, memory)
     helper = op.onnx.helper
-    *inputs, output = (
-        helper.make_tensor_value_info(name, op.type(dtype), ["batch", *shape])
-        for name, dtype, shape in _signature(spec)
+    inputs, outputs = (
+        [
+            helper.make_tensor_value_info(name, op.type(kind), ["batch", *shape])
+            for name, kind, shape in tensors
+        ]
+        for tensors in (signature.inputs, signature.outputs)
     )
     model = helper.make_model(
-        helper.make_graph(op.nodes, "policy", inputs, [output], op.constants),
+        helper.make_graph(op.nodes, "policy", inputs, outputs, op.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="trimtab",
         producer_version=trimtab.__version__,
-        doc_string=describe_inputs(policy),
+        doc_string=describe_inputs(policy, stack_frames),
     )
     preprocessing = {name: getattr(spec.config, name) for name in _PREPROCESSING}
     preprocessing["atari"] = bool(spec.env.get("atari"))
+    if stack_frames:
+        preprocessing["stack_frames"] = True
     helper.set_model_props(model, {"preprocessing": json.dumps(preprocessing)})
     op.onnx.checker.check_model(model)
     return model

@@ -1,32 +1,57 @@
 """The part of the graph from raw observations to the actor network's outputs."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from trimtab import normalization
 from trimtab.networks import layers
-from trimtab.networks.roles import Net, Normalizer
+from trimtab.networks.roles import Net, Networks, Normalizer
 from trimtab.networks.standard import Architecture, Stage
 from trimtab.outputs.onnx.graph import Graph
-from trimtab.spaces import Part, Spaces
+from trimtab.spaces import Part
+from trimtab.window import MEMORY
 
 
-def input_name(part: Part) -> str:
-    """An observation may well have a part called `action`, which is the output's name."""
-    return "observation/action" if part.name == "action" else part.name
+def actor_outputs(
+    op: Graph, parts: Sequence[Part], seen: Mapping[str, str], networks: Networks, actor: Any
+) -> tuple[str, str | None]:
+    """Also the next recurrent state, if there is one. `seen` names each part's values."""
+    flat = (part for part in parts if part.kind in ("vector", "discrete"))
+    vectors = [_vector(op, part, seen[part.name], actor.normalizer) for part in flat]
+    images = {p.name: _image(op, p, seen[p.name]) for p in parts if p.kind == "image"}
+    memory = None
+    if networks.gru:
+        entry = Net(actor.gru["entry"], dict.fromkeys(actor.gru["entry"]))
+        entered = _network(op, networks.gru.entry, entry, vectors, images)
+        memory = _gru_step(op, actor.gru["recurrence"], seen[MEMORY], entered)
+        vectors, images = [memory, *vectors], {}
+    return _network(op, networks.architectures["actor"], actor.net, vectors, images), memory
 
 
-def actor_outputs(op: Graph, spaces: Spaces, architecture: Architecture, actor: Any) -> str:
-    net, features = actor.net, []
-    if vectors := [_vector(op, p, actor.normalizer) for p in spaces.parts if p.kind != "image"]:
+def _network(
+    op: Graph, architecture: Architecture, net: Net, vectors: list[str], images: dict[str, str]
+) -> str:
+    features = []
+    if vectors:
         features.append(_through(op, architecture.entry, net, op("Concat", *vectors, axis=1)))
-    for part in spaces.parts:
-        if part.kind == "image":
-            encoded = _through(op, architecture.encoder, net, _image(op, part), f"{part.name}/")
-            features.append(op("Flatten", encoded, axis=1))
+    for name, image in images.items():
+        encoded = _through(op, architecture.encoder, net, image, f"{name}/")
+        features.append(op("Flatten", encoded, axis=1))
     joined = op("Concat", *features, axis=1)
     return _through(op, architecture.trunk | architecture.head, net, joined)
+
+
+def _gru_step(op: Graph, recurrence: layers.Arrays, memory: str, entered: str) -> str:
+    """As `gru.step`."""
+    size = len(recurrence["weight"])
+    recalled = op("Gemm", memory, recurrence["weight"], recurrence["bias"])
+    gates = op("Sigmoid", op("Add", entered, recalled))
+    reset, keep = op.columns(gates, 0, size), op.columns(gates, size, size)
+    x_n, h_n = (op.columns(x, 2 * size, size) for x in (entered, recalled))
+    new = op("Tanh", op("Add", x_n, op("Mul", reset, h_n)))
+    return op("Add", op("Mul", keep, memory), op("Mul", op("Sub", 1.0, keep), new))
 
 
 def _floats(op: Graph, x: str, divisor: float = 1) -> str:
@@ -34,8 +59,8 @@ def _floats(op: Graph, x: str, divisor: float = 1) -> str:
     return x if divisor == 1 else op("Div", x, float(divisor))
 
 
-def _vector(op: Graph, part: Part, normalizer: Normalizer) -> str:
-    x = op("Flatten", input_name(part), axis=1)
+def _vector(op: Graph, part: Part, x: str, normalizer: Normalizer) -> str:
+    x = op("Flatten", x, axis=1)
     if part.kind == "discrete":
         columns = np.repeat(np.arange(len(part.counts)), part.counts)
         values = np.concatenate(
@@ -49,8 +74,8 @@ def _vector(op: Graph, part: Part, normalizer: Normalizer) -> str:
     return x
 
 
-def _image(op: Graph, part: Part) -> str:
-    x = op("Transpose", _floats(op, input_name(part), part.divisor), perm=part.image_axes)
+def _image(op: Graph, part: Part, x: str) -> str:
+    x = op("Transpose", _floats(op, x, part.divisor), perm=part.image_axes)
     sides = [part.shape[part.layout.index(axis)] for axis in "HW"]
     return op("Reshape", x, [0, *sides, int(np.prod(part.shape) // np.prod(sides))])
 
