@@ -20,3 +20,12 @@ def test_keys_of_neighbouring_seeds_streams_counters_and_children_are_unrelated(
     # Independent streams give correlations that are normal, with a spread of 1/√n.
     assert np.abs(correlations).max() < 0.045
     assert stats.kstest(100 * correlations, "norm").pvalue > 0.001
+
+
+def test_solve_equals_numpy_and_leaves_no_call_that_xla_could_lose():
+    rng = np.random.default_rng(0)
+    root, columns = np.tril(rng.normal(size=(6, 6))) + 4 * np.eye(6), rng.normal(size=(6, 2))
+    for matrix in (root, root @ root.T):
+        found = backend.solve(np.float32(matrix), np.float32(columns))
+        np.testing.assert_allclose(found, np.linalg.solve(matrix, columns), atol=1e-6)
+    assert "custom_call" not in jax.jit(backend.solve).lower(root, columns).as_text()

@@ -162,6 +162,25 @@ def is_off(number: Array) -> bool:
     return not isinstance(number, jax.Array) and number == 0
 
 
+def solve(matrix: Array, columns: Array) -> Array:
+    """matrix⁻¹ columns, without pivoting: for a positive definite or a triangular matrix [N, N].
+
+    JAX's own solvers call LAPACK, and XLA loses such calls in some programs. See `kernels.calls`.
+    """
+    rows = jnp.arange(len(matrix))[:, None]
+
+    def eliminate(i: Array, both: Array) -> Array:
+        row = both[i][None] / both[i, i]
+        return jnp.where(rows == i, row, both - both[:, i][:, None] * row)
+
+    both = jnp.concatenate([matrix, columns], axis=1)
+    return (
+        jax.lax.fori_loop(0, len(matrix), eliminate, both)[:, len(matrix) :]
+        if rows.size
+        else columns
+    )
+
+
 def matmul(x: Array, w: Array, precision: str) -> Array:
     """[..., I] by [I, O], accumulated in float32."""
     if precision == "bfloat16":

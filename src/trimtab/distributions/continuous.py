@@ -91,7 +91,7 @@ class FullGaussian(NamedTuple):
     cholesky: Array  # [B, A, A], lower triangular with a positive diagonal.
 
     def _whiten(self, columns: Array) -> Array:
-        return jax.lax.linalg.triangular_solve(self.cholesky, columns, left_side=True, lower=True)
+        return jax.vmap(backend.solve)(self.cholesky, columns)
 
     def _log_diagonal(self) -> Array:
         return jnp.log(jnp.diagonal(self.cholesky, axis1=1, axis2=2))

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from trimtab import backend
 from trimtab.agents.on_policy.losses import value_loss
 from trimtab.agents.on_policy.model import Actor, Model, Weights
 from trimtab.agents.on_policy.objective import Batch, mean
@@ -30,7 +31,7 @@ def _second_moment(rows: Array, valid: Array) -> Array:
 
 
 def _solve(matrix: Array, damping: Array, columns: Array) -> Array:
-    return jnp.linalg.solve(matrix + damping * jnp.eye(len(matrix), dtype=jnp.float32), columns)
+    return backend.solve(matrix + damping * jnp.eye(len(matrix), dtype=jnp.float32), columns)
 
 
 def precondition(a: Array, g: Array, gradient: Array, damping: float) -> Array:
@@ -88,11 +89,12 @@ def policy_direction(model: Model, actor: Actor, batch: Batch, gradient: Any, ke
     draws = head.distribution(parameters).sample(key)
     scores = jax.grad(lambda p: head.distribution(p).log_prob(draws).sum())(parameters)
     scores, free = jnp.split(scores, [architecture.outputs], axis=1)
+    inputs, spreads = model.networks.inputs_of("actor", inputs), gradient["spreads"]
     return {
         "net": network_direction(
             architecture, actor.net, inputs, scores, batch.valid, gradient["net"], damping
         ),
-        "spreads": _solve(_second_moment(free, batch.valid), damping, gradient["spreads"]),
+        "spreads": _solve(_second_moment(free, batch.valid), damping, spreads[:, None])[:, 0],
     }
 
 
