@@ -1,4 +1,4 @@
-"""The speed benchmark's on-policy contenders: PPO on Hopper, and PAAC or A2C on Pong."""
+"""The speed benchmark's on-policy contenders: PPO on Hopper, and PAAC, GA3C or A2C on Pong."""
 
 import functools
 import importlib
@@ -8,8 +8,8 @@ from typing import Any
 
 from benchmarks.windows import report, serve
 
-ENVS = {"ppo": "Hopper-v5", "paac-nips": "ALE/Pong-v5"}
-ROLLOUT = {"ppo": 2048, "paac-nips": 160}  # Steps, over all environments.
+ENVS = {"ppo": "Hopper-v5", "paac-nips": "ALE/Pong-v5", "ga3c": "ALE/Pong-v5"}
+ROLLOUT = {"ppo": 2048, "paac-nips": 160, "ga3c": 160}  # Steps, over all environments.
 
 
 def trimtab_loop(agent: str, steps: int, _: int) -> None:

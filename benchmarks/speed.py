@@ -58,7 +58,7 @@ def measure(agent: str, args: argparse.Namespace) -> None:
     config, kinds = trimtab.preset(agent), args.peers
     off_policy = config.family == "off-policy"
     size, peer_size = (args.updates, args.peer_updates) if off_policy else (args.steps,) * 2
-    if agent == "paac-nips":  # SBX has no A2C.
+    if agent in ("paac-nips", "ga3c"):  # SBX has no A2C.
         kinds = ["sb3", "sb3-processes"] if "sb3" in kinds else []
     with contextlib.ExitStack() as stack:
         cache = {"XDG_CACHE_HOME": stack.enter_context(tempfile.TemporaryDirectory())}
@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument(
         "--agents",
         nargs="+",
-        choices=("td3", "sac", "sprint", "ppo", "paac-nips"),
+        choices=("td3", "sac", "sprint", "ppo", "paac-nips", "ga3c"),
         default=["td3", "sac", "ppo", "paac-nips"],
         help="sprint is set against the peers' SAC",
     )

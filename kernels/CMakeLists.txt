@@ -11,7 +11,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wconversion)
 
 find_package(Threads REQUIRED)
-add_library(core OBJECT mailbox.cc multiply.cc pass.cc processor.cc stack.cc steps.cc threads.cc)
+add_library(core OBJECT
+  convolution.cc mailbox.cc multiply.cc pass.cc processor.cc stack.cc steps.cc threads.cc)
 target_link_libraries(core PUBLIC Threads::Threads)
 
 # Compiles arithmetic.cc with these flags, if the compiler knows them.

@@ -3,6 +3,7 @@
 #include <exception>
 #include <string>
 
+#include "convolution.h"
 #include "mailbox.h"
 #include "multiply.h"
 #include "processor.h"
@@ -80,6 +81,26 @@ ffi::Error call_backward(ffi::RemainingArgs arguments, ffi::RemainingRets result
   });
 }
 
+Convolution to_convolution(Codes sizes, bool relu, bool bfloat16) {
+  require(sizes.size() == 3, "a convolution needs a kernel, a stride and a padding");
+  return {sizes[0], sizes[1], sizes[2], relu ? Activation::kRelu : Activation::kNone, bfloat16};
+}
+
+ffi::Error call_convolve(ffi::RemainingArgs arguments, ffi::RemainingRets results, Codes sizes,
+                         bool relu, bool bfloat16) {
+  return run(arguments, results, [&](const auto& given, const auto& wanted) {
+    convolve(to_convolution(sizes, relu, bfloat16), given, wanted);
+  });
+}
+
+ffi::Error call_convolve_backward(ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                                  Codes sizes, bool relu, bool bfloat16, bool for_x,
+                                  bool for_params) {
+  return run(arguments, results, [&](const auto& given, const auto& wanted) {
+    convolve_backward(to_convolution(sizes, relu, bfloat16), for_x, for_params, given, wanted);
+  });
+}
+
 ffi::Error call_adam(ffi::RemainingArgs arguments, ffi::RemainingRets results, double decay1,
                      double decay2, double epsilon) {
   return run(arguments, results, [&](const auto& given, const auto& wanted) {
@@ -111,6 +132,10 @@ ffi::Error call_exchange(ffi::AnyBuffer address, ffi::RemainingArgs arguments,
 
 auto bind_arrays() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets(); }
 
+auto bind_convolution() {
+  return bind_arrays().Attr<Codes>("sizes").Attr<bool>("relu").Attr<bool>("bfloat16");
+}
+
 auto bind_stack() {
   return bind_arrays()
       .Attr<Codes>("norms")
@@ -130,6 +155,11 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     trimtab_backward, trimtab::call_backward,
     trimtab::bind_stack().Attr<trimtab::Codes>("for_parts").Attr<bool>("for_params"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(trimtab_convolve, trimtab::call_convolve,
+                              trimtab::bind_convolution());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    trimtab_convolve_backward, trimtab::call_convolve_backward,
+    trimtab::bind_convolution().Attr<bool>("for_x").Attr<bool>("for_params"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     trimtab_adam, trimtab::call_adam,
     trimtab::bind_arrays().Attr<double>("decay1").Attr<double>("decay2").Attr<double>("epsilon"));

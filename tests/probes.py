@@ -276,3 +276,57 @@ class Secret(gym.Env):
 
     def step(self, action):
         return self.seen, self.truth + 1 - (action - self.sensor) ** 2, True, False, {}
+
+
+class Doors(gym.Env):
+    """Two steps. Door i of 4 pays i, and each state allows one to three, by `where` it says so.
+
+    It shows the mask either way, and raises if a forbidden door is opened. Its actions start at 2.
+    """
+
+    def __init__(self, where="info", truncated=False, empty_at=None, elements=None):
+        self.where, self.truncated, self.empty_at, self.steps = where, truncated, empty_at, 0
+        self.action_space = spaces.Discrete(4, start=2)
+        if elements:
+            self.action_space = spaces.MultiDiscrete([4] * elements, start=[2] * elements)
+        self.shape = (elements or 1, 4)
+        self.observation_space = box(4 * self.shape[0] + 1)
+        if where == "observation":
+            mask = spaces.MultiBinary(4 * self.shape[0])
+            self.observation_space = spaces.Dict(state=self.observation_space, action_mask=mask)
+        if where == "method":
+            self.action_masks = lambda: self.mask.ravel().astype(bool).tolist()
+
+    def _observe(self, over=False):
+        self.mask = np.int8(self.np_random.random(self.shape) < 0.5)
+        for row in self.mask:
+            row[self.np_random.permutation(4)[:2]] = 0, 1
+        self.mask *= not (over or self.steps == self.empty_at)
+        state, flat = np.float32([*self.mask.ravel(), self.t]), self.mask.ravel()
+        if self.where == "observation":
+            return {"state": state, "action_mask": flat}, {}
+        given = tuple(self.mask) if self.action_space.shape else flat
+        return state, {"action_mask": given} if self.where == "info" else {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self._observe()
+
+    def step(self, action):
+        doors = np.ravel(action) - 2
+        if not self.mask[np.arange(len(doors)), doors].all() and self.mask.any():
+            raise AssertionError(f"{doors} defies {self.mask}")
+        self.t, self.steps = self.t + 1, self.steps + 1
+        terminated, truncated = (self.t == 2 and self.truncated == cut for cut in (False, True))
+        observation, info = self._observe(terminated)
+        return observation, float(doors.mean()), terminated, truncated, info
+
+
+class Sleepy(Counter):
+    def __init__(self, seconds=0.02):
+        self.seconds = seconds
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        return super().step(action)

@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each page's examples find the files that earlier ones made.
 EXAMPLES = ["README", "environments", "agents", "from-stable-baselines3", "own-loop"]
 EXAMPLES += ["runs", "studies", "comparing", "deployment", "on-policy", "architecture"]
-EXAMPLES += ["goals", "demonstrations", "partial-observations"]
+EXAMPLES += ["goals", "demonstrations", "partial-observations", "discrete", "atari"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")  # For want of an author.
 SHRUNK = "--steps 160 --hidden 8 8 --eval-every 160 --eval-episodes 1 --eval-max-steps 20"
 

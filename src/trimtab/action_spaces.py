@@ -205,6 +205,11 @@ def leaves(space: Actions, path: Path = ()) -> Iterator[tuple[Path, ActionBox | 
         yield from leaves(branch, (*path, key))
 
 
+def choices(space: Actions) -> int:
+    """The number of actions of a Discrete, and 0 for any other space."""
+    return space.counts[0] if isinstance(space, ActionGrid) and space.kind == "choice" else 0
+
+
 def tupled(fields: dict[str, Any]) -> dict[str, Any]:
     """JSON has made lists of the tuples."""
     return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}

@@ -30,9 +30,9 @@ class Tap(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self.finish()
-        self.latest = reset(self.env, seed=seed)
+        self.latest, info = reset(self.env, seed=seed)
         self._seed, self._first = seed, copy.deepcopy(self.latest)
-        return self.latest, {}
+        return self.latest, info
 
     def step(self, action: Any) -> Any:
         taken = copy.deepcopy(action)

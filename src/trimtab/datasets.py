@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trimtab import masks
 from trimtab.config.common import Config
 from trimtab.envs.describe import describe
 from trimtab.errors import TrimtabError, Unusable, UsageError, import_extra
@@ -38,6 +39,11 @@ class Dataset:
 
     def __init__(self, name: str, spaces: Spaces, config: Config):
         self._name, self._spaces = name, spaces
+        if spaces.has_mask_beside:
+            raise UsageError(
+                f"Demonstrations need their action masks. Make those a part {masks.NAME!r} of the "
+                "observation, or set action_masks=False."
+            )
         kind, folder = _storage_class(), _find(name)
         with self._reading():
             # Minari would make the environment that the file names, to learn its spaces.
@@ -88,6 +94,7 @@ class Dataset:
             raise Unusable(f"it has {len(terminated):,} terminations for {len(rewards):,} steps")
         if terminated[:-1].any():
             raise Unusable(f"it goes on after a termination at step {terminated.argmax() + 1:,}")
+        observations = masks.added(self._spaces, observations, over=np.arange(count) == count - 1)
         actions = space.unscale(space.take(raw["actions"], len(rewards)))
         return Episode(observations, actions, rewards.astype(np.float32), bool(terminated[-1]))
 

@@ -49,7 +49,7 @@ def evaluate(
         with tapped(policy, env, env_kwargs, sample) as (player, envs, _):
             return play_episodes(player, envs, episodes, seed, max_steps)
     policy = as_policy(policy)  # type: ignore[arg-type]
-    config = policy._spec.config.replace(num_workers=0)
+    config = policy._spec.for_envs
     size = min(episodes, num_envs or config.eval_num_envs)
     source = policy_source(policy, env, env_kwargs)
     sample = parse("sample", sample, bool | None)
@@ -86,7 +86,9 @@ def tapped(
     policy = policy if controlled else as_policy(policy)
     source = resolve(env, env_kwargs) if controlled else policy_source(policy, env, env_kwargs)
     # The on-policy family's defaults take every action space, and change nothing.
-    opened, tap = open_tapped(source, OnPolicyConfig() if controlled else policy._spec.config)
+    opened, tap = open_tapped(
+        source, OnPolicyConfig(action_masks=False) if controlled else policy._spec.for_envs
+    )
     with _watched(opened) as envs:
         if controlled:
             yield Player(Controller(policy, opened, tap).start), envs, tap
@@ -111,7 +113,7 @@ def policy_source(
 
 
 def check_fit(spaces: Spaces, envs: Envs, critic_only: Sequence[str]) -> None:
-    if difference := spaces.without(critic_only).mismatch(envs.traits.spaces.without(critic_only)):
+    if difference := spaces.without(critic_only).misfit(envs.traits.spaces.without(critic_only)):
         raise UsageError(
             f"The environment {envs.traits.name} does not fit the policy: its {difference}."
         )
@@ -172,6 +174,8 @@ def play_episodes(
             actions = act(observations)
             with blaming(traits.name, "at step {} of an evaluation episode", step):
                 outcome = envs.step(actions, active)
+            if outcome.lost is not None:  # They went with a node, so these episodes start again.
+                wanted, active = 0, np.zeros_like(active)
             tally.add(outcome)
             observations = outcome.observations
             active = active & ~(outcome.terminated | outcome.truncated)

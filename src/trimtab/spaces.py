@@ -14,6 +14,7 @@ from trimtab.errors import Unusable
 from trimtab.types import Observations
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # The parts that make a goal environment.
+MASK = "trimtab:mask"  # The name under which an action mask travels with an observation.
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,12 @@ class Part:
     path: action_spaces.Path
     shape: tuple[int, ...]
     dtype: Literal["float32", "uint8", "int32"]  # As stored.
-    kind: Literal["vector", "discrete", "image", "memory"] = "vector"
+    kind: Literal["vector", "discrete", "image", "memory", "mask"] = "vector"
     divisor: float = 1.0  # Brings uint8 values into [0, 1].
     starts: tuple[int, ...] = ()  # Discrete: each element's lowest value.
     counts: tuple[int, ...] = ()  # Discrete: each element's number of values.
     layout: str = ""  # Image: the axes, from Stack, Height, Width and Channel.
-    stack: int = 1  # The last axis holds this many steps, and moves on by one each step.
+    stack: int = 1  # The `step_axis` holds this many steps, and moves on by one each step.
 
     @cached_property
     def name(self) -> str:
@@ -43,6 +44,11 @@ class Part:
         """How much this part adds to the networks' vector input."""
         sizes = {"vector": math.prod(self.shape), "discrete": sum(self.counts)}
         return sizes.get(self.kind, 0)
+
+    @property
+    def step_axis(self) -> int:
+        """Where it has its steps, counted from the end. Atari's frames lie along the first axis."""
+        return -1 if self.stack > 1 and self.layout != "CHW" else -len(self.shape)
 
     @property
     def image_axes(self) -> tuple[int, ...]:
@@ -103,9 +109,20 @@ _FLOAT32_MAX = np.finfo(np.float32).max
 class Spaces:
     parts: tuple[Part, ...]  # Sorted by name, so that the order of a dict's keys never matters.
     action: action_spaces.Actions
+    mask: str = ""  # Where action masks come from, if any do: observation, info or method.
 
     def without(self, names: Sequence[str]) -> "Spaces":
-        return Spaces(tuple(part for part in self.parts if not part.is_under(names)), self.action)
+        parts = tuple(part for part in self.parts if not part.is_under(names))
+        return dataclasses.replace(self, parts=parts)
+
+    @property
+    def mask_size(self) -> int:
+        return sum(self.action.counts) if isinstance(self.action, action_spaces.ActionGrid) else 0
+
+    @property
+    def has_mask_beside(self) -> bool:
+        """Whether there is an action mask, which is no part of the observation."""
+        return self.mask in ("info", "method")
 
     def part(self, name: str) -> Part | None:
         return next((part for part in self.parts if part.name == name), None)
@@ -123,7 +140,8 @@ class Spaces:
         return None if self.parts[0].path else self.parts[0].shape
 
     def zeros(self, *batch: int) -> Observations:
-        return {part.name: np.zeros((*batch, *part.shape), part.dtype) for part in self.parts}
+        zeros = {part.name: np.zeros((*batch, *part.shape), part.dtype) for part in self.parts}
+        return zeros | ({MASK: np.zeros((*batch, self.mask_size), np.uint8)} if self.mask else {})
 
     def take(self, observation: Any) -> Observations:
         """Copy the parts out of one observation, which its environment may go on to change."""
@@ -175,10 +193,12 @@ class Spaces:
         )
 
     def mismatch(self, other: "Spaces", *, bounds: bool = True) -> str | None:
-        """How `other` differs from these spaces, if it does."""
+        """How `other` differs from these spaces, if it does. Masks are not compared."""
         if self.describe() != other.describe():
             return f"observations are [{other.describe()}], not [{self.describe()}]"
         for ours, theirs in zip(self.parts, other.parts, strict=True):
+            if ours.layout == "CHW":  # Only replay needs to know that Atari's frames are a stack.
+                theirs = dataclasses.replace(theirs, stack=ours.stack)
             for field, words in _PART_WORDS.items():
                 if (old := getattr(ours, field)) != (new := getattr(theirs, field)):
                     return f"observations differ in the {words} of {ours.name!r}: {new}, not {old}"
@@ -188,10 +208,15 @@ class Spaces:
             return f"actions {other.action.describe()}, and should {self.action.describe()}"
         return None
 
+    def misfit(self, env: "Spaces") -> str | None:
+        """Why an agent with these spaces cannot act in that environment, if it cannot."""
+        lacking = "action masks are missing" if self.mask and not env.mask else None
+        return self.mismatch(env) or lacking
+
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Spaces":
         parts = (Part(**action_spaces.tupled(part)) for part in data["parts"])
-        return cls(tuple(parts), action_spaces.from_dict(data["action"]))
+        return cls(tuple(parts), action_spaces.from_dict(data["action"]), data.get("mask", ""))

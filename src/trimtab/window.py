@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trimtab import masks
 from trimtab.action_spaces import ActionGrid, Actions, leaves
 from trimtab.config.common import Config
 from trimtab.errors import UsageError, suggest
-from trimtab.spaces import Part, Spaces
+from trimtab.spaces import MASK, Part, Spaces
 from trimtab.types import Observations, Transitions
 
 ACTIONS, MEMORY = "trimtab:actions", "trimtab:memory"  # The names of the parts that it adds.
@@ -67,6 +68,8 @@ def seen_spaces(spaces: Spaces, config: Config) -> Spaces:
         parts.append(_stacked(last, steps - 1))
     if getattr(config, "recurrent", False):
         parts.append(Part((MEMORY,), (vars(config)["recurrent_size"],), "float32", "memory"))
+    if spaces.mask:
+        parts.append(Part((MASK,), (spaces.mask_size,), "uint8", "mask"))
     return Spaces(tuple(parts), spaces.action)
 
 
@@ -90,6 +93,8 @@ def _check_critic_only(spaces: Spaces, config: Config) -> None:
                 f"critic_only names {name!r}, and the observation's parts are "
                 f"{', '.join(names)}.{suggest(name, names)}"
             )
+    if spaces.mask == "observation" and masks.NAME in config.critic_only:
+        raise UsageError(f"critic_only cannot name {masks.NAME!r}, which the policy must obey.")
     if not spaces.without(config.critic_only).parts:
         raise UsageError(
             "critic_only names the whole observation, so the policy would see nothing."
@@ -101,13 +106,8 @@ def newest_frames(spaces: Spaces, steps: int) -> Spaces:
     if steps == 1:
         return spaces
     (part,) = spaces.parts
-    shape = Stack(part, steps).shape(1) if step_axis(part) == -1 else part.shape[1:]
-    return Spaces((dataclasses.replace(part, shape=shape, stack=1),), spaces.action)
-
-
-def step_axis(part: Part) -> int:
-    """Where a part that the networks see has its steps, counted from the end."""
-    return -1 if part.stack > 1 else -len(part.shape)
+    shape = Stack(part, steps).shape(1) if part.step_axis == -1 else part.shape[1:]
+    return dataclasses.replace(spaces, parts=(dataclasses.replace(part, shape=shape, stack=1),))
 
 
 class Stack(NamedTuple):
@@ -118,7 +118,7 @@ class Stack(NamedTuple):
 
     def shape(self, steps: int) -> tuple[int, ...]:
         """That of so many of them."""
-        shape, axis = list(self.part.shape), step_axis(self.part)
+        shape, axis = list(self.part.shape), self.part.step_axis
         shape[axis] = shape[axis] // self.steps * steps
         return tuple(shape)
 
@@ -131,7 +131,9 @@ class Window:
         self.stacks: dict[str, Stack] = {}
         self.state: Observations = {}  # What the next step's view keeps of the steps before it.
         for part in seen.parts:
-            if (source := given.part(part.name)) is None:
+            if part.name == MASK:
+                self._passed.append(MASK)
+            elif (source := given.part(part.name)) is None:
                 self.state[part.name] = np.zeros((size, *part.shape), part.dtype)
             elif (steps := math.prod(part.shape) // math.prod(source.shape)) > 1:
                 self.stacks[part.name] = stack = Stack(part, steps)
@@ -148,7 +150,7 @@ class Window:
             if (stack := self.stacks.get(name)) is None:
                 seen[name] = np.where(fresh, 0, kept)
                 continue
-            new, axis = observations[name].reshape(-1, *stack.shape(1)), step_axis(stack.part)
+            new, axis = observations[name].reshape(-1, *stack.shape(1)), stack.part.step_axis
             if first.any():
                 kept = np.where(fresh, np.concatenate([new] * (stack.steps - 1), axis), kept)
             seen[name] = np.concatenate([kept, new], axis)
@@ -157,7 +159,7 @@ class Window:
     def move_on(self, seen: Observations, actions: np.ndarray, memory: np.ndarray | None) -> None:
         """`seen` led to these actions, and to this recurrent state."""
         for name, stack in self.stacks.items():
-            axis = step_axis(stack.part)
+            axis = stack.part.step_axis
             self.state[name] = np.split(seen[name], [stack.shape(1)[axis]], axis)[1]
         if self.code:
             older = seen[ACTIONS][:, len(self.code.columns) :]

@@ -28,6 +28,7 @@ SWITCHES = {
         dict(batch_norm=False, normalize_observations=True, critic_l2=0, actor_lr=3e-4),
     ),
     "n-step, several environments": ("td3", dict(n_step=3, num_envs=3, updates_per_step=1.5)),
+    "priorities, Huber": ("td3", dict(prioritized=True, huber=True)),
     "bfloat16": ("td3", dict(precision="bfloat16")),
     "chunks, normalised rewards": (
         "sprint",

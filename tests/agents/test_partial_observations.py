@@ -117,7 +117,7 @@ def test_unrolling_repeats_the_states_that_acted_and_a_time_limit_keeps_its_own(
     stored = rollout.observations[MEMORY][:, 0]
     assert (stored.any(1) == (np.arange(10) % 3 > 0)).all()
 
-    batch = update.prepare(model, weights, rollout)
+    batch, _ = update.prepare(model, weights, rollout)
     lost = batch.observations | {MEMORY: np.where(batch.known, stored, 9)}
     unrolled = model.inputs(weights.actor, lost, batch.known).vector[:, :8]
     assert_close(unrolled, np.concatenate([step.next_observations[MEMORY] for step in steps]))

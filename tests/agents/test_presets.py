@@ -23,9 +23,12 @@ def test_it_trains_saves_and_acts(name, tmp_path):
             settings["demonstrations"] = tmp_path / "shown"
     else:
         settings = dict(num_envs=2, rollout_length=8)
+    discrete = getattr(config, "policy", "") == "greedy"
+    if discrete:
+        settings |= dict(num_envs=2, delay=min(config.delay, 4), critic_lr=0.01)
     run = train(
         name,
-        "Pendulum-v1",
+        "CartPole-v1" if discrete else "Pendulum-v1",
         96,
         out=tmp_path,
         env_kwargs={"max_episode_steps": 12},
@@ -38,13 +41,17 @@ def test_it_trains_saves_and_acts(name, tmp_path):
     space = (
         gym.spaces.Box(0, 255, (8, 8, 9), np.uint8)
         if config.pixels
-        else gym.spaces.Box(-1, 1, (3,))
+        else gym.spaces.Box(-1, 1, (3 + discrete,))
     )
     space.seed(0)
     observations = np.array([space.sample() for _ in range(5)])
     actions = run.policy(observations)
-    assert actions.shape == (5, 1) and actions.dtype == np.float32 and np.abs(actions).max() <= 2
-    assert not np.array_equal(actions, policies[0](observations))
+    if discrete:
+        assert actions.shape == (5,) and set(actions) <= {0, 1}
+        assert not np.array_equal(run.value(observations), policies[0]._value(observations))
+    else:
+        assert actions.shape == (5, 1) and actions.dtype == np.float32
+        assert np.abs(actions).max() <= 2 and not np.array_equal(actions, policies[0](observations))
     np.testing.assert_array_equal(trimtab.load(tmp_path)(observations), actions)
     assert [int(row["step"]) for row in table(tmp_path / "evaluations.csv")] == [48, 96]
     record = json.loads((tmp_path / "run.json").read_text())

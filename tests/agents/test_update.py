@@ -33,11 +33,11 @@ def random_batch():
     return jax.tree.map(np.float32, batch)
 
 
-def start(agent, scramble=False, **settings):
+def start(agent, scramble=False, spaces=None, **settings):
     """A learner's state. Scrambling makes every network, target network and statistic differ."""
     config = trimtab.preset(agent)
     config = config.replace(**{"hidden": (6,) * len(config.hidden), **settings})
-    model, rng = Model(config, spaces_of(box(3), box(2))), np.random.default_rng(1)
+    model, rng = Model(config, spaces or spaces_of(box(3), box(2))), np.random.default_rng(1)
     state = jax.tree.map(
         lambda x: np.zeros(x.shape, x.dtype),
         jax.eval_shape(functools.partial(update.init, model), 0),
@@ -186,7 +186,7 @@ def test_extra_entropy_falls_with_the_rates_and_alpha_keeps_its_own(pace):
     aim = 2 * (-1 + 0.8 * pace)
     for off in (-0.01, 0.01):
         log_prob = np.full(SIZE, -(aim + off), np.float32)
-        after = update.update_temperature(model, state, log_prob, pace).weights.log_alpha
+        after = update.update_temperature(model, state, log_prob, pace, None).weights.log_alpha
         step = -np.sign(off) * model.config.alpha_lr
         assert after - state.weights.log_alpha == pytest.approx(step, rel=1e-2)
 

@@ -2,14 +2,20 @@ import subprocess
 import sys
 
 import gymnasium as gym
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
 import trimtab
 from tests.envs.test_libraries import collecting
-from tests.helpers import train
+from tests.helpers import assert_same, train
 from trimtab import UsageError
+from trimtab.config.atari import preset_for
+from trimtab.config.editions import in_edition_of
+from trimtab.replay import ring
+from trimtab.studies import design
+from trimtab.training import first_weights
 
 GAME = dict(size=1, agent="paac-nips", num_workers=0)
 
@@ -63,3 +69,62 @@ def test_the_preprocessing_can_be_turned_off_but_not_contradicted():
         train("ppo", "ALE/Pong-v5", 16, env_kwargs=kwargs)
     with pytest.raises(UsageError, match="Did you mean 'ALE/Pong-v5'"):
         trimtab.train("paac-nips", "ALE/pong-v5")
+
+
+def test_the_emulator_gives_the_same_steps_with_and_without_a_wrapper_around_it():
+    def played(kwargs):
+        with collecting("ALE/Breakout-v5", kwargs=kwargs, **GAME) as collector:
+            return [collector.advance(np.float32([[t % 2]])) for t in range(300)]
+
+    direct = played({})
+    assert any(row.terminated[0] for row in direct)
+    assert_same(direct, played({"max_episode_steps": 10**5}))
+
+
+def test_replay_keeps_each_frame_once_and_gives_back_the_stacks():
+    with collecting("ALE/Breakout-v5", 1, agent="dqn") as collector:
+        spaces = collector.envs.traits.spaces
+        rows = [collector.advance(np.ones((1, 1), np.float32)) for _ in range(150)]
+    steps = jax.tree.map(lambda *x: np.stack(x), *rows)
+    replay = ring.store(spaces, ring.init(spaces, 1, 150, 4), steps)
+    assert (
+        replay.steps.observations["observation"].shape == (154, 1, 1, 84, 84) and steps.ended.any()
+    )
+    batch = ring.gather(
+        spaces, replay, np.arange(150), np.zeros(150, int), np.ones((150, 1), bool), 1
+    )
+    expected = jax.tree.map(lambda x: x[:, 0], (steps.observations, steps.next_observations))
+    assert_same((batch.observations, batch.next_observations), expected)
+
+
+def test_a_lost_life_ends_an_episode_for_learning_only():
+    with collecting("ALE/Breakout-v5", 1, agent="dqn-nature") as collector:
+        collector._ends_with_lives, rows = True, []
+        while not collector.finished:
+            rows.append(collector.advance(np.ones((1, 1), np.float32)))
+    assert sum(row.terminated[0] and row.ended[0] for row in rows) == 5
+    assert collector.finished[0].length == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "shared"),
+    [
+        ("ALE/Pong-v5", {}, True),
+        ("ale_py:PongNoFrameskip-v4", dict(hidden=(64, 64)), True),
+        ("CartPole-v1", {}, False),
+        ("ALE/Pong-v5", dict(atari_preprocessing=False), False),
+        ("ALE/Pong-v5", dict(critic_lr=1e-3), False),
+    ],
+)
+def test_a_preset_takes_its_values_for_atari_unless_they_are_contradicted(env, settings, shared):
+    study = {"agents": ["ppo"], "envs": [env], "seeds": 1, "settings": settings}
+    (job,) = design.read_jobs(study, {}, {})
+    assert job.config == first_weights.prepare("ppo", settings, None, None, env)[0]
+    assert job.config.shared_network == shared and job.config == job.config.replace(**settings)
+
+
+def test_a_study_that_began_without_those_values_goes_on_without_them():
+    plain, for_atari = trimtab.preset("ppo"), preset_for("ppo", "ALE/Pong-v5", {})
+    record = {"agent": "ppo", "family": "on-policy", "settings": plain.to_dict()}
+    assert in_edition_of(record, for_atari) == plain
+    assert in_edition_of(record | {"settings": for_atari.to_dict()}, for_atari) == for_atari

@@ -12,6 +12,7 @@
 #include <thread>
 #include <utility>
 
+#include "convolution.h"
 #include "mailbox.h"
 #include "multiply.h"
 #include "processor.h"
@@ -205,6 +206,26 @@ struct Network {
   }
 };
 
+// Both passes of a convolution of any shape, in one lane or two.
+void check_convolution(bool bfloat16) {
+  const Index kernel = 1 + below(5), stride = 1 + below(4), padding = below(kernel);
+  const Convolution layer = {kernel, stride, padding, Activation::kRelu, bfloat16};
+  const Index lanes = 1 + below(2), images = 1 + below(20), channels = 1 + below(5);
+  const Index height = kernel + below(9), width = kernel + below(9), filters = 1 + below(20);
+  const auto outputs = [&](Index side) { return (side + 2 * padding - kernel) / stride + 1; };
+  List given, gradient;
+  given.add({lanes, images, height, width, channels}, 60);
+  given.add({lanes, kernel * kernel * channels, filters});
+  given.add({lanes, filters});
+  gradient.add({lanes, images, outputs(height), outputs(width), filters});
+  on_every_path(bfloat16, [&] {
+    List y = gradient, gradients = given;
+    convolve(layer, given.arrays(), y.arrays());
+    convolve_backward(layer, true, true, (given + y + gradient).arrays(), gradients.arrays());
+    return (y + gradients).numbers;
+  });
+}
+
 // As when the actor runs during a chunk of updates, and helpers fall asleep between calls.
 void check_two_callers() {
   const Numbers a = draw(128 * 64, 40), b = draw(64 * 64);
@@ -274,6 +295,7 @@ int main() {
     on_every_path(network.stack.bfloat16, [&] { return network.train(); });
     for (int j = 0; j < 4; ++j) network.check_refusal();
   }
+  for (int i = 0; i < 12; ++i) check_convolution(i % 6 == 0);
   choose_instruction_set(instruction_sets()[0]->name);
   check_two_callers();
   check_mailbox();

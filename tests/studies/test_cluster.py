@@ -18,6 +18,8 @@ from trimtab.cli.main import main
 from trimtab.runs.folder import RunFolder
 from trimtab.studies import transfer
 
+ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
+
 
 def free_port():
     with socket.socket() as probe:
@@ -45,10 +47,9 @@ def is_isolated():
 
 def run_isolated(test):
     """Run a test again, in a network namespace that has nothing but loopback."""
-    inside = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
-    if not shutil.which("unshare") or subprocess.run([*inside, "true"]).returncode:
+    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("no network namespaces")
-    command = [*inside, sys.executable, "-m", "pytest", "-q", "-m", "slow", test.nodeid]
+    command = [*ISOLATED, sys.executable, "-m", "pytest", "-q", "-m", "slow", test.nodeid]
     assert subprocess.run(command, cwd=test.config.rootpath).returncode == 0
 
 
@@ -115,6 +116,48 @@ def test_a_run_whose_node_dies_goes_on_from_its_last_checkpoint(request, tmp_pat
     assert start(words + str(here)).wait() == 0
     for seed in ("seed-0", "seed-1"):
         assert_same_run(here / seed, there / seed)
+
+
+@pytest.mark.slow
+def test_workers_on_ray_give_local_results_and_outlive_a_node(request, tmp_path):
+    if not is_isolated():
+        return run_isolated(request.node)
+    words = f"train td3 Pendulum-v1 --steps 4k {SMALL} --checkpoint-every 200 --eval-every 2k "
+    words += "--num-envs 5 --num-workers 4 --updates-per-step 0.1 --out "
+    runs = {"there": "", "cut": "--replayable false"}
+    with cluster() as (address, nodes, variables), contextlib.ExitStack() as stack:
+        drivers = []
+        for name, flags in runs.items():
+            drivers.append(
+                start(f"{words}{tmp_path / name} --ray {address} {flags}", env=variables)
+            )
+            stack.callback(kill, drivers[-1])
+            wait_until(
+                lambda name=name: record(tmp_path / name).get("checkpoint_step"), drivers[-1]
+            )
+            drivers[-1].send_signal(signal.SIGSTOP)
+        kill(nodes[1])
+        for driver in drivers:
+            driver.send_signal(signal.SIGCONT)
+        assert [driver.wait(400) for driver in drivers] == [0, 0]
+    there, cut = (record(tmp_path / name)["lost_workers"] for name in runs)
+    assert sum(one["replayed"] for one in there) and not sum(one["cut_short"] for one in there)
+    assert sum(one["cut_short"] for one in cut) and not sum(one["replayed"] for one in cut)
+    assert start(words + str(tmp_path / "here")).wait() == 0
+    assert_same_run(tmp_path / "here", tmp_path / "there")
+
+
+@pytest.mark.slow
+def test_waiting_for_a_node_has_a_limit(request, tmp_path):
+    if not is_isolated():
+        return run_isolated(request.node)
+    words = (
+        f"train td3 Pendulum-v1 --seeds 3 --cpus 2 --jobs 1 --worker-timeout 0.5 --out {tmp_path}"
+    )
+    with cluster() as (address, _, variables):
+        driver = start(f"{words} --ray {address}", env=variables, stderr=subprocess.PIPE, text=True)
+        said = driver.communicate(timeout=120)[1]
+    assert driver.returncode == 1 and said.count("seed 2: No node of the cluster had room for 5 s")
 
 
 @pytest.mark.parametrize("address", ["local", "127.0.0.1:{port}"])

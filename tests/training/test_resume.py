@@ -60,6 +60,20 @@ CASES = {
     "vector": ("td3", vector, {}),
     "inside a rollout, annealed": ("ppo", vector, dict(anneal=True, rollout_length=7)),
     "discrete, with momentum": ("acktr", "CartPole-v1", {}),
+    "priorities that wrap, stale gradients": (
+        "gorila",
+        "CartPole-v1",
+        dict(num_envs=3, chunk_updates=4, gradient_lag=3, prioritized=True, buffer_size=100),
+    ),
+    "priorities, continuous": ("td3", "Pendulum-v1", dict(env_kwargs=SHORT, prioritized=True)),
+    "masks": ("sac", "tests.probes:Doors", dict(replayable=True, num_envs=2)),
+    "a stale actor": ("ga3c", "CartPole-v1", dict(num_envs=2, rollout_length=7, acting_lag=3)),
+    "stale gradients": ("a3c", "CartPole-v1", dict(num_envs=3, rollout_length=4, gradient_lag=2)),
+    "Atari in replay": (
+        "dqn-nature",
+        "ALE/Breakout-v5",
+        dict(conv_filters=(2, 2, 2), batch_size=4, env_kwargs={"max_episode_steps": 400}),
+    ),
     "Atari": (
         "paac-nips",
         "ALE/Breakout-v5",
@@ -72,7 +86,18 @@ def record(folder):
     return json.loads((folder / "run.json").read_text())
 
 
-@pytest.mark.parametrize("case", slow_among(CASES, "dm_control", "Box2D", "vector", "pixels"))
+@pytest.mark.parametrize(
+    "case",
+    slow_among(
+        CASES,
+        "dm_control",
+        "Box2D",
+        "vector",
+        "pixels",
+        "priorities, continuous",
+        "Atari in replay",
+    ),
+)
 def test_a_resumed_run_is_identical(case, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "BLOCK_BYTES", 2_000)
     agent, env, settings = CASES[case]

@@ -10,19 +10,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from trimtab import backend
+from trimtab import backend, masks
 from trimtab.agents.interface import Model, numbers_of, shared, with_numbers
 from trimtab.agents.off_policy.model import Model as OffPolicyModel
 from trimtab.agents.on_policy.model import Model as OnPolicyModel
 from trimtab.config.common import Config
 from trimtab.config.fields import parse
-from trimtab.errors import Unusable, UsageError
+from trimtab.errors import Unusable, UsageError, warn
 from trimtab.networks.interface import NetworkFactory
 from trimtab.paths import as_path
 from trimtab.runs import arrays
 from trimtab.runs.formats import Format
 from trimtab.seeding import Stream
-from trimtab.spaces import Spaces
+from trimtab.spaces import MASK, Spaces
 from trimtab.types import Array, Observations
 from trimtab.window import ATARI_STACK, MEMORY, Window, newest_frames, seen_spaces
 
@@ -66,7 +66,8 @@ class PolicySpec:
         self.config, self.spaces, self.network, self.env = config, spaces, network, env
         self.sensed = spaces.without(config.critic_only)  # What the policy asks for.
         self.seen = seen_spaces(spaces, config)
-        self.has_state = self.seen != spaces  # Whether it needs more than the latest observation.
+        # Whether it needs more than the latest observation.
+        self.has_state = self.seen.without([MASK]).parts != spaces.parts
         # Whatever precision training used, so that an export can give the same actions.
         self.compiled = _compile_model(config.replace(precision="float32"), self.seen, network)
         self.numbers = numbers_of(config)
@@ -74,6 +75,11 @@ class PolicySpec:
     @property
     def model(self) -> Any:
         return with_numbers(self.compiled.model, list(self.config._numbers().values()))
+
+    @property
+    def for_envs(self) -> Config:
+        """The settings with which to open environments for it."""
+        return self.config.replace(num_workers=0, action_masks=bool(self.spaces.mask))
 
     def window(self, given: Spaces, size: int) -> Window:
         """The policy's own, which holds nothing that only critics see."""
@@ -107,21 +113,29 @@ class Policy:
         self._actor = spec.compiled.model.policy_weights(self._weights)
         self.step = step
 
-    def __call__(self, observation: Any, *, sample: bool = False, seed: int | None = None) -> Any:
+    def __call__(
+        self,
+        observation: Any,
+        *,
+        sample: bool = False,
+        seed: int | None = None,
+        action_mask: Any = None,
+    ) -> Any:
         """The action for one observation, or the actions for a batch.
 
         With `sample`, a stochastic policy draws its action and a deterministic one adds
-        `exploration_sigma` noise. The same `seed` gives the same draw.
+        `exploration_sigma` noise. The same `seed` gives the same draw. `action_mask` is for a
+        policy whose environment gave its masks beside the observation.
         """
         if self._spec.has_state:
             raise UsageError(
                 "This policy remembers earlier steps. Call act = policy.start() at each episode's "
                 "start, and then act(observation) at each step."
             )
-        batch, single = _batch(self._spec.sensed, observation)
+        batch, single = _batch(self._spec.sensed, observation, action_mask)
         return _in_space(self._spec.spaces, self._act(batch, _draw_seed(sample, seed)), single)
 
-    def start(self, *, sample: bool = False, seed: int | None = None) -> Callable[[Any], Any]:
+    def start(self, *, sample: bool = False, seed: int | None = None) -> Callable[..., Any]:
         """A function for one episode. Call it once per step, with that step's observation.
 
         It keeps the policy's history, its recurrent state and its stack of frames, so it takes only
@@ -130,8 +144,8 @@ class Policy:
         given = self._spec.per_step
         acting = Acting(self, given, _draw_seed(sample, seed))
 
-        def act(observation: Any) -> Any:
-            batch, single = _batch(given, observation)
+        def act(observation: Any, action_mask: Any = None) -> Any:
+            batch, single = _batch(given, observation, action_mask)
             return _in_space(given, acting(batch), single)
 
         return act
@@ -160,10 +174,10 @@ class Policy:
         draw = np.array([seed, count], np.uint32)
         return np.asarray(self._spec.compiled.sample(self._spec.numbers, self._actor, batch, draw))
 
-    def _value(self, observation: Any) -> Any:
+    def _value(self, observation: Any, mask: Any = None) -> Any:
         """With a state, as at an episode's first step."""
         spec = self._spec
-        batch, single = _batch(spec.spaces, observation)
+        batch, single = _batch(spec.spaces, observation, mask)
         size = _size(batch)
         seen = Window(spec.spaces, spec.seen, size).view(batch, np.ones(size, bool))
         values = np.array(spec.compiled.value(spec.numbers, self._weights, seen))
@@ -199,10 +213,21 @@ def _draw_seed(sample: bool, seed: int | None) -> int | None:
     return secrets.randbits(32) if seed is None else parse("seed", seed, least=0, most=2**32 - 1)
 
 
-def _batch(spaces: Spaces, observation: Any) -> tuple[Observations, bool]:
+def _batch(spaces: Spaces, observation: Any, mask: Any) -> tuple[Observations, bool]:
     """The observation as a batch, and whether it was a single one."""
+    if mask is not None and not spaces.mask:
+        raise UsageError("This policy was trained without action masks, so it takes none.")
     try:
-        return spaces.take_any(observation)
+        batch, single = spaces.take_any(observation)
+        if mask is None and spaces.has_mask_beside:
+            warn(
+                "This policy was trained with action masks. Pass action_mask, or it may defy them."
+            )
+            return batch | {MASK: np.ones((_size(batch), spaces.mask_size), np.uint8)}, single
+        given = [mask] if single and mask is not None else mask
+        if given is not None and not (hasattr(given, "__len__") and len(given) == _size(batch)):
+            raise Unusable(f"{_size(batch)} observations need as many action masks")
+        return masks.added(spaces, batch, given), single
     except Unusable as error:
         raise UsageError(f"The policy cannot act: {error}.") from None
 

@@ -15,6 +15,7 @@ from typing import Any
 import trimtab
 from trimtab import console
 from trimtab.cli import many, parser, setting_flags
+from trimtab.config.atari import ON_ATARI, preset_for
 from trimtab.config.budget import BUDGET, Stopwatch, overlaid
 from trimtab.config.common import Config
 from trimtab.config.file import read_settings
@@ -37,7 +38,7 @@ def train(arguments: Namespace) -> None:
     flags = parser.given(arguments, *_RUN_ARGUMENTS, *setting_flags.settings())
     settings = overlaid(settings, flags)
     options = {name: settings.pop(name) for name in _RUN_ARGUMENTS if name in settings}
-    agent = preset(arguments.agent)
+    agent = preset_for(arguments.agent, arguments.env, settings)
     try:
         config = agent.replace(**settings)
     except UsageError as error:
@@ -46,7 +47,7 @@ def train(arguments: Namespace) -> None:
         )
         raise UsageError(f"{arguments.config}: {error}" if from_file else str(error)) from None
     arguments.run = arguments.out or _new_folder(config.name, arguments.env)
-    if "seeds" in options or parser.given(arguments, *many.PLACEMENT):
+    if "seeds" in options or parser.given(arguments, *many.PLACEMENT).keys() - {"ray"}:
         many.train_seeds(arguments, config, options)
         return
     arguments.advice = functools.partial(_advice, arguments.run, _stamp(arguments.run))
@@ -58,6 +59,7 @@ def train(arguments: Namespace) -> None:
         overwrite=arguments.overwrite,
         init_from=arguments.init_from,
         progress=not arguments.quiet,
+        ray=arguments.ray,
         **options,
     )
     _print_run(run, arguments.run)
@@ -70,7 +72,9 @@ def _new_folder(agent: str, env: str) -> Path:
 
 
 def resume(arguments: Namespace) -> None:
-    options = parser.given(arguments, "steps", "env", *ENV_ARGUMENTS, *setting_flags.settings())
+    options = parser.given(
+        arguments, "steps", "env", "ray", *ENV_ARGUMENTS, *setting_flags.settings()
+    )
     options["time"] = Stopwatch(arguments.time)
     arguments.advice = functools.partial(_advice, arguments.run, None)
     _print_run(
@@ -180,7 +184,12 @@ def _settings_file(config: Config) -> list[str]:
             f"{settings.pop(name):<34} # {base}: {_toml(inherited[name])}" for name in changes
         ]
         lines.append(f"\n# The same as {base}")
-    return [*lines, *settings.values()]
+    lines += settings.values()
+    if config.name in ON_ATARI:
+        lines.append("\n# On an Atari game, these take their place")
+        usual, changed = config.to_dict(), ON_ATARI[config.name].items()
+        lines += [f"# {name} = {_toml(value)}" for name, value in changed if value != usual[name]]
+    return lines
 
 
 COMMANDS = {

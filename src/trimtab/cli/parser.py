@@ -115,7 +115,9 @@ def _placement(parser: argparse.ArgumentParser, title: str) -> Any:
         "--vmap", metavar="N", help="seeds in one program (default: 16 on a GPU, 1 on a CPU)"
     )
     group.add_argument(
-        "--ray", metavar="ADDRESS", help="run on this Ray cluster: HOST:PORT or auto"
+        "--ray",
+        metavar="ADDRESS",
+        help="a Ray cluster, as HOST:PORT or auto, for the runs, or for a single run's workers",
     )
     return group
 
@@ -189,6 +191,7 @@ def _resume(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", help="a run folder")
     parser.add_argument("--steps", metavar="N", help="a new total, to extend the run")
     parser.add_argument("--time", metavar="TIME", help="a new total, such as 10m")
+    parser.add_argument("--ray", metavar="ADDRESS", help="run the workers on this Ray cluster")
     _environments(parser, recorded=True, evaluation=True)
     add_settings(parser, resuming=True)
 

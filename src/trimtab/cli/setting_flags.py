@@ -32,7 +32,7 @@ def add_settings(parser: argparse.ArgumentParser, resuming: bool = False) -> Non
         elif len(fields) == 1:
             _setting(groups[family], field, helps[family])
         else:
-            _setting(groups[""], field, text)
+            _setting(groups[""], max(fields.values(), key=lambda x: len(get_args(x.type))), text)
 
 
 def settings() -> dict[str, dict[str, dataclasses.Field[Any]]]:

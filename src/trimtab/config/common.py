@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
+from trimtab.action_spaces import Actions
 from trimtab.config.budget import UNLIMITED
 from trimtab.config.fields import Default, number, parse, setting
 from trimtab.config.synonyms import suggest_setting
@@ -32,7 +33,6 @@ _SHAPES = (
 @dataclass(frozen=True, kw_only=True)
 class Config:
     family: ClassVar[str]
-    _discrete_actions: ClassVar[bool] = False
     _whole_blocks: ClassVar[bool]  # Whether it updates only once a block of steps is full.
     # What `init_from` cannot change: these decide the weights' shapes, or what they mean.
     _fixed_by_weights: ClassVar[tuple[str, ...]] = (
@@ -51,6 +51,8 @@ class Config:
     normalize_rewards: bool = setting(
         False, "Divide rewards by the running size of the discounted return, for learning only."
     )
+    clip_rewards: bool = setting(False, "Clip rewards to ±1, for learning only.")
+    action_masks: bool = setting(True, "Obey the action mask, if the environment gives one.")
     history: int = setting(
         1, "The networks see so many observations, and the actions between them.", least=1, most=256
     )
@@ -86,7 +88,7 @@ class Config:
         "float32", "Inputs of training's matrix products. Weights and saved policies stay float32."
     )
     kernels: Literal["auto", "native", "xla"] = setting(
-        "auto", "What computes the dense layers; auto: the native kernels wherever they can run."
+        "auto", "What computes the networks; auto: the native kernels wherever they can run."
     )
 
     num_envs: int = setting(Default(1), "Environments stepped side by side.", least=1, most=2**16)
@@ -103,6 +105,9 @@ class Config:
     stack_repeats: bool = setting(False, "Keep the frame of every repeat of an action.")
     atari_preprocessing: bool = setting(
         False, "On ALE's games: 84×84 grey, four frames, repeat 4, no-ops, no sticky actions."
+    )
+    terminal_on_life_loss: bool = setting(
+        False, "With that preprocessing, a lost life is an episode's end, for learning only."
     )
 
     eval_every: int = setting(Default(5_000), "Steps between evaluations; 0 for none.", least=0)
@@ -145,6 +150,10 @@ class Config:
     def _check_complete(self) -> None:
         """Before learning: whether the user has given what a preset has to leave open."""
 
+    def _misfit(self, actions: Actions, space: Any) -> str | None:
+        """Why the agent cannot take these actions, which Gymnasium calls `space`."""
+        return None
+
     def _fit_to_run(self, steps: int) -> Self:
         """The settings for a new run of this length: a short one gets shorter defaults."""
         if (self.anneal_steps or steps) < steps:
@@ -177,6 +186,11 @@ class Config:
     @property
     def _block_length(self) -> int:
         """The steps of each environment that the agent observes at once."""
+        raise NotImplementedError
+
+    @property
+    def _acting_lag(self) -> int:
+        """The blocks by which the acting weights are behind. With any, updates overlap steps."""
         raise NotImplementedError
 
     def _updates_between(self, start: int, step: int) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from trimtab.config.atari import ON_ATARI
 from trimtab.config.common import Config
 from trimtab.config.fields import Default
 from trimtab.config.presets import preset, recorded_config
@@ -52,10 +53,23 @@ def edition(agent: str, number: int) -> Config:
 def in_edition_of(record: Mapping[str, Any], config: Config) -> Config:
     """These settings as they were meant when that run began, with the preset's values of then."""
     name, number = config.name, record.get("edition", 1)
-    if record["agent"] != name or number >= current_edition(name):
+    if record["agent"] != name:
         return config
+    if number >= current_edition(name):
+        return _without_atari(record, config) if name in ON_ATARI else config
     now, then = preset(name).to_dict(), edition(name, number).to_dict()
     had = recorded_config(record).to_dict()
     # A value that the run has too was chosen, though it has since become the preset's.
     left = (key for key, value in config.to_dict().items() if had[key] != value == now[key])
     return config.replace(**{key: then[key] for key in left})
+
+
+def _without_atari(record: Mapping[str, Any], config: Config) -> Config:
+    """A run may have begun on a game before its preset had values for those."""
+    plain, ours = preset(config.name).to_dict(), config.to_dict()
+    had, theirs = recorded_config(record).to_dict(), ON_ATARI[config.name]
+    left = [key for key in theirs if had[key] != ours[key] == theirs[key]]
+    telling = [key for key in left if not isinstance(ours[key], Default)]
+    if "conv_kernels" not in telling or any(had[key] != plain[key] for key in telling):
+        return config
+    return config.replace(**{key: plain[key] for key in left})

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar, Literal, Self
 
+from trimtab.action_spaces import ActionGrid, Actions, choices, leaves
 from trimtab.config.common import Config, cap_defaults
 from trimtab.config.fields import Default, number, setting
 from trimtab.errors import UsageError
@@ -31,8 +32,9 @@ class OffPolicyConfig(Config):
         *("reward_scale", "policy", "critics", "critic_target", "value_network"),
     )
 
-    policy: Literal["deterministic", "gaussian"] = setting(
-        "deterministic", "A tanh actor, or a tanh-squashed Gaussian one."
+    policy: Literal["deterministic", "gaussian", "greedy"] = setting(
+        "deterministic",
+        "A tanh actor; a squashed Gaussian, or a softmax for Discrete; or the highest Q.",
     )
     entropy: Literal["none", "fixed", "learned"] = setting("none", "The entropy bonus's weight α.")
     entropy_in_target: bool = setting(True, "False keeps the bonus in the actor's loss only.")
@@ -40,6 +42,9 @@ class OffPolicyConfig(Config):
     target_entropy: float = number(-1.0, "Entropy per action dimension that a learned α aims for.")
     extra_entropy: float = number(
         0.0, "Added to that aim, in proportion to learning rates that fall.", zero_is_off=True
+    )
+    entropy_share: float = number(
+        0.3, "The aim for Discrete actions, as a share of the highest entropy.", least=0, most=1
     )
 
     critics: int = setting(2, "Number of critics.", least=1, most=32)
@@ -50,6 +55,10 @@ class OffPolicyConfig(Config):
     actor_ascends: Literal["first", "min"] = setting("first", "The critic that the actor climbs.")
     bins: int = setting(
         0, "Values that a critic gives probabilities to; 0 gives one number.", least=0, most=1024
+    )
+    huber: bool = setting(False, "Without bins, the critics' loss is linear in errors above 1.")
+    double_q: bool = setting(
+        True, "greedy: the trained critic picks the next action, and not its target network."
     )
     value_network: bool = setting(
         False, "Bootstrap from a separate V network, as the first SAC did."
@@ -66,12 +75,17 @@ class OffPolicyConfig(Config):
     smoothing_sigma: float = number(0.2, "Standard deviation of that noise.", least=0)
     smoothing_clip: float = number(0.5, "Bound of that noise.", least=0)
 
-    exploration: Literal["gaussian", "ou", "policy"] = setting(
-        "gaussian", "Gaussian noise, Ornstein–Uhlenbeck noise, or the policy's own samples."
+    exploration: Literal["gaussian", "ou", "policy", "epsilon"] = setting(
+        "gaussian", "Gaussian or Ornstein–Uhlenbeck noise, the policy's own samples, or ε-greedy."
     )
     exploration_sigma: float = number(0.1, "Standard deviation of the exploration noise.", least=0)
     ou_theta: float = number(
         0.15, "Pull of Ornstein–Uhlenbeck noise towards zero.", least=0, most=1
+    )
+    epsilon: float = number(0.05, "The chance of a random action falls to this.", least=0, most=1)
+    epsilon_steps: int = number(Default(20_000), "The steps over which it falls from 1.", least=1)
+    eval_epsilon: float = number(
+        0.05, "greedy: that chance when actions are sampled, as with eval_sample.", least=0, most=1
     )
     random_steps: int = setting(Default(10_000), "Steps of uniformly random actions.", least=0)
     random_correlation: float = setting(
@@ -92,9 +106,13 @@ class OffPolicyConfig(Config):
         None, "Last layers start uniform within ± this; auto: 1/√fan-in, as all others do.", least=0
     )
 
-    actor_lr: float = number(3e-4, "Adam's learning rate for the actor.", least=0)
-    critic_lr: float = number(3e-4, "Adam's learning rate for the critics and V.", least=0)
-    alpha_lr: float = number(3e-4, "Adam's learning rate for log α.", least=0)
+    optimizer: Literal["adam", "rmsprop", "adagrad"] = setting(
+        "adam", "Takes every step. RMSProp is DQN's: centred, with a decay of 0.95."
+    )
+    optimizer_epsilon: float = number(1e-8, "Inside the root of RMSProp and AdaGrad.", above=0)
+    actor_lr: float = number(3e-4, "The learning rate for the actor.", least=0)
+    critic_lr: float = number(3e-4, "The learning rate for the critics and V.", least=0)
+    alpha_lr: float = number(3e-4, "The learning rate for log α.", least=0)
     critic_l2: float = number(
         0.0, "Adds this times the critics' weights to their gradient.", least=0, zero_is_off=True
     )
@@ -115,6 +133,23 @@ class OffPolicyConfig(Config):
     chunk_updates: int = setting(
         0, "Updates per chunk of overlapped collection; 0 acts on the newest weights.", least=0
     )
+    gradient_lag: int = setting(
+        0, "The critics' gradient is taken at weights so many updates old.", least=0, most=256
+    )
+
+    prioritized: bool = setting(False, "Replay transitions with large TD errors more often.")
+    priority_exponent: float = number(
+        0.6, "A priority is the error to this power.", least=0, most=1
+    )
+    priority_floor: float = number(1e-6, "Smaller errors count as this.", least=1e-12)
+    priority_correction: float = number(
+        0.4,
+        "The first β of the losses' weights; 0 for no weights.",
+        least=0,
+        most=1,
+        zero_is_off=True,
+    )
+    priority_steps: int = number(Default(1_000_000), "The steps over which β rises to 1.", least=1)
 
     hindsight: bool = setting(False, "Replay steps as if a goal reached later had been the goal.")
     hindsight_share: float = number(
@@ -143,8 +178,15 @@ class OffPolicyConfig(Config):
 
     def _rules(self) -> list[tuple[bool, str]]:
         gaussian, crossed = self.policy == "gaussian", self.critic_target == "crossed"
+        of_actors = crossed or self.value_network or self.cloning or self.critic_only
         return [
             *super()._rules(),
+            (
+                not (self.policy == "greedy" and of_actors),
+                "policy='greedy' has no actor, so no critic_only, cloning, value_network or "
+                "critic_target='crossed'. Use sac.",
+            ),
+            (not (self.hindsight and self.clip_rewards), "hindsight cannot clip its rewards."),
             (gaussian or self.entropy == "none", "An entropy bonus needs policy='gaussian'."),
             (
                 gaussian or self.exploration != "policy",
@@ -187,6 +229,37 @@ class OffPolicyConfig(Config):
                 "folder or id of a Minari dataset, such as trimtab.record writes."
             )
 
+    def _misfit(self, actions: Actions, space: Any) -> str | None:
+        if not choices(actions) and (self.policy == "greedy" or self.exploration == "epsilon"):
+            return (
+                f"this agent needs Discrete actions, and the action space has {space}. Use sprint "
+                "or sac for a Box of floats, and ppo for any other space."
+            )
+        if not any(isinstance(leaf, ActionGrid) for _, leaf in leaves(actions)):
+            return None
+        if not choices(actions) or self.policy == "deterministic":
+            others = "sprint, sac, dqn or ppo" if choices(actions) else "ppo"
+            return (
+                f"this agent needs continuous actions, a Box of floats, and the action space has "
+                f"{space}. Use {others}, a continuous version of the task, or a "
+                "gymnasium.ActionWrapper that maps a Box to it."
+            )
+        if self.target_smoothing or self.exploration in ("gaussian", "ou"):
+            return (
+                "Discrete actions take no noise. Set target_smoothing=False, and exploration to "
+                "'policy' or 'epsilon'."
+            )
+        return None
+
+    @property
+    def _actor_delay(self) -> int:
+        """The updates from one change of the acting weights to the next."""
+        return 1 if self.policy == "greedy" else self.delay
+
+    @property
+    def _acting_lag(self) -> int:
+        return min(1, self.chunk_updates)
+
     @property
     def _demonstrated(self) -> int:
         """The transitions of each batch that come from demonstrations. They are its last."""
@@ -218,8 +291,11 @@ class OffPolicyConfig(Config):
         return config
 
     def _fit_to_run(self, steps: int) -> Self:
+        caps = {"epsilon_steps": max(1, steps // 5)} if self.exploration == "epsilon" else {}
+        caps |= {"priority_steps": steps} if self.prioritized else {}
         return cap_defaults(
             super()._fit_to_run(steps),
+            **caps,
             random_steps=steps // 10,
             learning_starts=steps // 10,
             diagnostics_every=max(1, steps // 5),

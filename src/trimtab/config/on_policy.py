@@ -17,7 +17,6 @@ class OnPolicyConfig(Config):
 
     family: ClassVar[str] = "on-policy"
     _whole_blocks: ClassVar[bool] = True
-    _discrete_actions: ClassVar[bool] = True
     _shapes: ClassVar[tuple[str, ...]] = (*Config._shapes, *_SHAPES)
     _fixed_by_weights: ClassVar[tuple[str, ...]] = (
         *Config._fixed_by_weights,
@@ -39,7 +38,6 @@ class OnPolicyConfig(Config):
         0.95, "λ of the advantages; 1 gives n-step returns.", least=0, most=1
     )
     normalize_advantages: bool = setting(True, "Standardise advantages within each batch.")
-    clip_rewards: bool = setting(False, "Clip rewards to ±1, for learning only.")
     entropy_weight: float = number(0.0, "The entropy bonus's weight β.", least=0, zero_is_off=True)
     value_weight: float = number(0.5, "The squared value error's weight.", least=0)
     clip_range: float = number(0.2, "clipped: bound on the change of a probability.", above=0)
@@ -48,6 +46,15 @@ class OnPolicyConfig(Config):
     cg_iterations: int = setting(10, "trust_region: conjugate-gradient iterations.", least=1)
     kfac_momentum: float = number(
         0.9, "kfac: share of the last direction that the next one keeps.", least=0, most=0.999
+    )
+    acting_lag: int = setting(
+        0, "Rollouts by which the acting policy is behind, as in GA3C.", least=0, most=256
+    )
+    gradient_lag: int = setting(
+        0,
+        "gradient: a step for each environment, from weights so many steps old, as in A3C.",
+        least=0,
+        most=256,
     )
 
     distribution: (
@@ -98,6 +105,10 @@ class OnPolicyConfig(Config):
         return [
             *super()._rules(),
             (
+                not self.gradient_lag or self.policy_step == "gradient",
+                "gradient_lag needs policy_step='gradient', as paac has.",
+            ),
+            (
                 not (self._natural and self.shared_network),
                 f"policy_step={self.policy_step!r} needs shared_network=False.",
             ),
@@ -124,6 +135,10 @@ class OnPolicyConfig(Config):
     @property
     def _block_length(self) -> int:
         return self.rollout_length
+
+    @property
+    def _acting_lag(self) -> int:
+        return self.acting_lag
 
     def _updates_between(self, start: int, step: int) -> int:
         return 1

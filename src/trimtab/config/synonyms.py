@@ -26,6 +26,9 @@ _OURS = {
     "train_freq": ("updates_per_step",),
     "policy_delay": ("delay",),
     "action_noise": ("exploration_sigma",),
+    "exploration_final_eps": ("epsilon",),
+    "exploration_fraction": ("epsilon_steps",),
+    "target_update_interval": ("delay",),
     "eval_freq": ("eval_every",),
 }
 

@@ -13,6 +13,18 @@ _IMPOSSIBLE = -1e9  # A log-probability that gives 0, without the NaN of 0 Â· âˆ
 MOST_GROUPS = 256
 
 
+def masked(logits: Array, mask: Array | None) -> Array:
+    """Logits or values [B, N], with none of the chance and none of the gradient where mask is 0."""
+    return logits if mask is None else jnp.where(mask, logits, _IMPOSSIBLE)
+
+
+def uniform_choice(shares: Array, mask: Array) -> Array:
+    """For shares [B] that are uniform in [0, 1], a uniform index [B] among those allowed [B, N]."""
+    ranks = jnp.cumsum(mask, axis=1, dtype=jnp.int32)
+    wanted = jnp.minimum((shares * ranks[:, -1]).astype(jnp.int32) + 1, ranks[:, -1])
+    return (ranks < wanted[:, None]).sum(1).astype(jnp.float32)
+
+
 def padded_columns(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Where each element's logits lie [A, max(counts)], and which of those places are real."""
     sizes, values = np.array(counts)[:, None], np.arange(max(counts))[None]

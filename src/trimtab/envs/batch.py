@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from trimtab.config.common import Config
 from trimtab.envs.goals import Answer, Question
 from trimtab.errors import EnvError, Unusable
 from trimtab.spaces import Spaces
@@ -28,6 +29,9 @@ class Outcome(NamedTuple):
     infos: list[dict[str, float]]
     task_rewards: np.ndarray  # What returns add up: the rewards before any wrapper normalised them.
     whole_infos: list[Any] | None = None  # For hindsight, where there is more than `infos` has.
+    lost: np.ndarray | None = (
+        None  # Episodes that went with a node. They take no step until a reset.
+    )
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ class Traits:
     simulator: bool = False  # Known to be safe to replay, and to repeat itself.
     objects: frozenset[int] = frozenset()  # The `id` of each simulator in this process.
     cautions: set[str] = field(default_factory=set)  # It grows as `Watched` finds more.
+
+    def may_replay(self, config: Config) -> bool:
+        """Whether an open episode may be restored by playing its actions again."""
+        return self.seeded and (self.simulator if config.replayable is None else config.replayable)
 
 
 class Envs(Protocol):
@@ -89,8 +97,8 @@ class blaming:
             raise EnvError(f"{where}: it called sys.exit({error.code!r}).") from error
 
 
-def reset(env: Any, **arguments: Any) -> Any:
-    """The first observation of a single or a vector environment."""
+def reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
+    """The first observation of a single or a vector environment, and its info."""
     try:
         result = env.reset(**arguments)
     except TypeError as error:
@@ -108,7 +116,7 @@ def reset(env: Any, **arguments: Any) -> Any:
         raise Unusable(
             f"reset must return (observation, info), and info must be a dict, not {result[1]!r:.80}"
         )
-    return result[0]
+    return result
 
 
 def unpack_step(result: Any) -> tuple[Any, Any, Any, Any, Any]:

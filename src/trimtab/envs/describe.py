@@ -1,5 +1,6 @@
 """Reads Gymnasium's spaces into ours, and refuses those that cannot be learned."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium import spaces as gym_spaces
 
+from trimtab import masks
 from trimtab.action_spaces import ActionBox, ActionGrid, Actions, ActionTree, Path
 from trimtab.config.common import Config
 from trimtab.errors import UsageError
@@ -29,9 +31,16 @@ def describe(name: str, observations: Space, actions: Space, config: Config) -> 
             raise UsageError(
                 "two parts of its observation have the same name once keys are joined by '/'."
             )
-        return Spaces(tuple(parts), _actions(actions, config))
+        taken = _actions(actions)
+        if misfit := config._misfit(taken, actions):
+            raise UsageError(misfit)
     except UsageError as error:
         raise UsageError(f"Cannot use the environment {name}: {error}") from None
+    sizes = [math.prod(part.shape) for part in parts if part.name == masks.NAME]
+    masked = (
+        sizes and masks.are_wanted(config, taken) and masks.can_apply(name, sizes[0], config, taken)
+    )
+    return Spaces(tuple(parts), taken, "observation" if masked else "")
 
 
 def _check_library(space: Any) -> None:
@@ -42,23 +51,17 @@ def _check_library(space: Any) -> None:
         )
 
 
-def _actions(space: Space, config: Config) -> Actions:
+def _actions(space: Space) -> Actions:
     if isinstance(space, gym_spaces.Dict | gym_spaces.Tuple) and len(space):
         is_tuple = isinstance(space, gym_spaces.Tuple)
         keys: Any = range(len(space)) if is_tuple else sorted(space.spaces, key=str)
-        return ActionTree(tuple(keys), tuple(_actions(space[k], config) for k in keys), is_tuple)
+        return ActionTree(tuple(keys), tuple(_actions(space[k]) for k in keys), is_tuple)
     if isinstance(space, gym_spaces.Box) and np.dtype(space.dtype).kind == "f":
         return _action_box(space)
     if (grid := _action_grid(space)) is None:
         raise UsageError(
             "actions must be a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of "
             f"those, not {space}. Map one of those to it with a gymnasium.ActionWrapper."
-        )
-    if not config._discrete_actions:
-        raise UsageError(
-            "this agent needs continuous actions, a Box of floats, and the action space has "
-            f"{space}. Use an on-policy agent such as ppo, a continuous version of the task, or a "
-            "gymnasium.ActionWrapper that maps a Box to it."
         )
     if not grid.counts or max(grid.counts) > MOST_ACTION_VALUES:
         raise UsageError(

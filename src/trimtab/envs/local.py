@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from trimtab import masks
 from trimtab.config.common import Config
-from trimtab.envs import atari, goals, normalizers, quirks, rendering
+from trimtab.envs import atari, goals, masking, normalizers, quirks, rendering
 from trimtab.envs.batch import (
     Outcome,
     Traits,
@@ -56,24 +57,44 @@ class LocalEnvs:
                     quirks.lift_time_limit(env)
                 self.envs.append(preprocess(env, source, config, past_time_limit))
             env, limit = self.envs[0], quirks.time_limit(first)
+            spaces = describe(source.name, env.observation_space, env.action_space, config)
+            if is_atari(source, config) and config.family == "off-policy":
+                spaces = atari.as_stack(spaces)
             self.traits = Traits(
                 source.name,
                 size,
-                describe(source.name, env.observation_space, env.action_space, config),
+                spaces,
                 time_limit=limit and math.ceil(limit / action_repeat(source, config)),
                 simulator=quirks.is_simulator(env),
                 objects=frozenset(objects),
                 cautions=normalizers.cautions_of(self.envs),
             )
+            if not quirks.is_ale(env):  # It has none, and its reset is slow.
+                self.traits = masking.with_masks(
+                    self.traits,
+                    config,
+                    lambda: [masking.of_info(reset(env, seed=0)[1])],
+                    lambda: [self._own_mask(env)],
+                )
             self._taps = [normalizers.tap_rewards(env) for env in self.envs]
             self._closing = closing.pop_all()
+
+    def _own_mask(self, env: Any) -> Any:
+        return masks.flat(call_method(env, self.traits.name, masks.METHOD, (), {}))
+
+    def _mask(self, env: Any, info: Any, terminated: Any = False) -> Any:
+        if self.traits.spaces.mask == "info":
+            return masking.of_info(info)
+        return None if np.any(terminated) else self._own_mask(env)
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, Observations]:
         spaces, observations = self.traits.spaces, {}
         for index, seed in seeds.items():
             quirks.forget_past_episodes(self.envs[index])
-            first = reset(self.envs[index], seed=seed)
-            observations[index] = row(spaces.stack([spaces.take(first)]), 0)
+            first, info = reset(self.envs[index], seed=seed)
+            batch = spaces.stack([spaces.take(first)])
+            given = [self._mask(self.envs[index], info)] if spaces.has_mask_beside else None
+            observations[index] = row(masks.added(spaces, batch, given), 0)
             if tap := self._taps[index]:
                 tap.take()  # A reset may take steps, as Atari's no-ops are.
         return observations
@@ -84,6 +105,7 @@ class LocalEnvs:
         spaces, size = self.traits.spaces, self.traits.size
         scaled, results = spaces.action.each(spaces.action.scale(actions)), []
         whole: Any = [] if self._hindsight else None
+        given: Any = [] if spaces.has_mask_beside else None
         for env, action in itertools.compress(zip(self.envs, scaled, strict=True), active.tolist()):
             result = env.step(action)
             if type(result) is not tuple or len(result) != 5:
@@ -94,6 +116,8 @@ class LocalEnvs:
             )
             if self._hindsight:
                 whole.append(goals.plain(info))
+            if given is not None:
+                given.append(self._mask(env, info, terminated))
             info = info.copy() if type(info) is dict else scalar_infos(info)
             reward = reward if isinstance(reward, float) else scalar(reward, "the reward")
             results.append((observation, reward, terminated, truncated, info))
@@ -103,6 +127,8 @@ class LocalEnvs:
         if not np.vdot(rewards, rewards) < 1e76:
             column(rewards, "the reward", len(rewards))  # It names what is wrong.
         terminated, truncated = _flags(ended, "terminated"), _flags(cut, "truncated")
+        if spaces.mask and results:
+            observations = masks.added(spaces, observations, given, terminated | truncated)
         found = [scalar_infos(info) for info in infos]
         if len(results) < size:
             observations = {name: _spread_out(x, active) for name, x in observations.items()}

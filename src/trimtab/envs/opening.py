@@ -10,9 +10,11 @@ from trimtab.envs.batch import Envs
 from trimtab.envs.local import LocalEnvs, make_one
 from trimtab.envs.pool import PoolEnvs, is_pool, make_pool
 from trimtab.envs.preprocessing import needs_preprocessing
+from trimtab.envs.processes import Processes
+from trimtab.envs.ray_workers import Cluster, RayWorkers
 from trimtab.envs.source import Source
 from trimtab.envs.vector import VectorEnvs, is_vector
-from trimtab.envs.workers import WorkerEnvs
+from trimtab.envs.workers import WorkerEnvs, Workers
 from trimtab.errors import UsageError
 from trimtab.limits import available_cores
 
@@ -25,7 +27,14 @@ def fit_workers(config: ConfigT, source: Source) -> ConfigT:
     return cap_defaults(config, num_workers=cores if cores > 1 and is_game(source.spec) else 0)
 
 
-def open_envs(source: Source, config: Config, size: int, seed: int, apart: bool = False) -> Envs:
+def open_envs(
+    source: Source,
+    config: Config,
+    size: int,
+    seed: int,
+    apart: bool = False,
+    cluster: Cluster | None = None,
+) -> Envs:
     """`size` environments. An instance or a vector environment keeps its own number.
 
     `apart` keeps them out of this process even without `num_workers`, unless they are EnvPool's.
@@ -38,10 +47,15 @@ def open_envs(source: Source, config: Config, size: int, seed: int, apart: bool 
             )
         shares = np.array_split(np.arange(size), min(size, config.num_workers))
         openers = [functools.partial(_singles, source, config, len(share)) for share in shares]
-        return WorkerEnvs(source, openers, config.worker_timeout)
+        workers: Workers = (
+            RayWorkers(cluster, source.name, config)
+            if cluster
+            else Processes(source, config.worker_timeout)
+        )
+        return WorkerEnvs(source.name, openers, workers)
     if apart and not source.pool:
         opener = functools.partial(open_envs, source, config, size, seed)
-        return WorkerEnvs(source, [opener], _NO_TIMEOUT)
+        return WorkerEnvs(source.name, [opener], Processes(source, _NO_TIMEOUT))
     if source.pool:
         env, limit = make_pool(source, size, seed)
     else:

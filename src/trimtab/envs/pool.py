@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trimtab import masks
 from trimtab.config.common import Config
 from trimtab.envs import goals, quirks
 from trimtab.envs.batch import STEP_LIMIT, Outcome, Traits, row
@@ -67,14 +68,16 @@ class PoolEnvs:
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, Observations]:
         observations, info = self._pool.reset(np.array(list(seeds), np.int32))
-        batch = self.traits.spaces.take_batch(observations)
+        batch = masks.added(self.traits.spaces, self.traits.spaces.take_batch(observations))
         return {index: row(batch, i) for i, index in enumerate(info["env_id"].tolist())}
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
         spaces = self.traits.spaces
         result = self._pool.step(spaces.action.scale(actions))
         outcome = read_outcome(spaces, self.traits.size, result)
+        over = outcome.terminated | outcome.truncated | ~active
         return outcome._replace(
+            observations=masks.added(spaces, outcome.observations, over=over),
             truncated=outcome.truncated | (result[4]["elapsed_step"] >= self._limit),
             valid=active.copy(),
             infos=[

@@ -40,7 +40,8 @@ class Preprocessed(gym.Wrapper):
         return np.concatenate(self._frames, axis=2)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        return self._observe(reset(self.env, seed=seed), [], self._depth), {}
+        observation, info = reset(self.env, seed=seed)
+        return self._observe(observation, [], self._depth), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total, frames = 0.0, []
@@ -82,4 +83,4 @@ def preprocess(env: gym.Env, source: Source, config: Config, past_time_limit: bo
             "The Atari preprocessing has its own frames and repeat. To use pixels or "
             "action_repeat, set atari_preprocessing=False."
         )
-    return atari.Atari(env)
+    return atari.Atari(env, config.terminal_on_life_loss)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from trimtab import masks
 from trimtab.config.common import Config
-from trimtab.envs import goals, normalizers, quirks
+from trimtab.envs import goals, masking, normalizers, quirks
 from trimtab.envs.batch import (
     Outcome,
     Traits,
@@ -22,7 +23,7 @@ from trimtab.envs.describe import describe
 from trimtab.envs.local import call_method, judge, not_new, unknown_method
 from trimtab.envs.source import Source
 from trimtab.errors import Unusable, UsageError
-from trimtab.spaces import Spaces
+from trimtab.spaces import MASK, Spaces
 from trimtab.types import Observations
 
 
@@ -65,16 +66,42 @@ class VectorEnvs:
         )
         self._ended = np.zeros(env.num_envs, bool)
         self._latest: Observations = {}
+        self.traits = masking.with_masks(
+            self.traits,
+            config,
+            lambda: masking.of_infos(reset(env, seed=0)[1], env.num_envs),
+            self._own_masks,
+        )
+        self._masks = np.ones((env.num_envs, self.traits.spaces.mask_size), np.uint8)
+
+    def _own_masks(self) -> Any:
+        found = self.call(masks.METHOD, (), {})
+        return found if len(found) == self.traits.size else found[0]
+
+    def _with_masks(self, batch: Observations, info: Any, over: np.ndarray) -> Observations:
+        """Also keeps the masks of the episodes that are not `over` [E]."""
+        spaces, given = self.traits.spaces, None
+        if spaces.has_mask_beside:
+            in_info = spaces.mask == "info"
+            given = masking.of_infos(info, self.traits.size) if in_info else self._own_masks()
+        batch = masks.added(spaces, batch, given, over)
+        if spaces.mask:
+            self._masks = np.where(over[:, None], self._masks, batch[MASK])
+        return batch
+
+    def _reset(self, which: np.ndarray, **arguments: Any) -> None:
+        observations, info = reset(self._env, **arguments)
+        self._latest = self._with_masks(self.traits.spaces.take_batch(observations), info, ~which)
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, Observations]:
-        size, spaces = self.traits.size, self.traits.spaces
+        size = self.traits.size
         mask = np.isin(np.arange(size), list(seeds))
         seed = [seeds.get(i) for i in range(size)] if self.traits.seeded else seeds.get(0)
         if mask.all():
-            self._latest = spaces.take_batch(reset(self._env, seed=seed))
+            self._reset(mask, seed=seed)
         elif self._resets:
             seed, options = seed if self.traits.seeded else None, {"reset_mask": mask}
-            self._latest = spaces.take_batch(reset(self._env, seed=seed, options=options))
+            self._reset(mask, seed=seed, options=options)
         elif self._mode is AutoresetMode.NEXT_STEP:
             return {}
         self._ended &= ~mask | self._resets_anyway
@@ -85,19 +112,29 @@ class VectorEnvs:
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
             # They are idle, but are stepped with the rest.
             self.reset(dict.fromkeys(self._ended.nonzero()[0].tolist(), 0))
+        if spaces.mask:  # Idle copies step too.
+            actions = np.where(active[:, None], actions, masks.first_allowed(spaces, self._masks))
         result = unpack_step(self._env.step(spaces.action.scale(actions)))
         outcome = read_outcome(spaces, self.traits.size, result)
         valid = active & ~self._ended if self._mode is AutoresetMode.NEXT_STEP else active.copy()
         self._ended = outcome.terminated | outcome.truncated
-        if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
-            finals, final_infos = _finals(result[4], self.traits.size)
+        same_step = self._mode is AutoresetMode.SAME_STEP
+        if spaces.mask:
+            over = self._ended & (not same_step)
+            outcome.observations.update(self._with_masks(outcome.observations, result[4], over))
+        if same_step and self._ended.any():
+            finals, whole = _finals(result[4], self.traits.size)
+            final_infos = _split_infos(whole, self.traits.size)
+            final_masks = masking.of_infos(whole, self.traits.size)
             self._latest = {name: values.copy() for name, values in outcome.observations.items()}
             for i in self._ended.nonzero()[0].tolist():
                 if finals[i] is None:
                     raise Unusable(
                         "same-step autoreset must put the last observation in info['final_obs']"
                     )
-                set_rows(outcome.observations, {i: row(spaces.stack([spaces.take(finals[i])]), 0)})
+                given = final_masks[i : i + 1] if spaces.has_mask_beside else None
+                final = masks.added(spaces, spaces.stack([spaces.take(finals[i])]), given, True)
+                set_rows(outcome.observations, {i: row(final, 0)})
                 outcome.infos[i] = final_infos[i]
         own = normalizers.task_rewards(self._taps, outcome.rewards)
         return outcome._replace(valid=valid, task_rewards=own)
@@ -143,12 +180,11 @@ def read_outcome(spaces: Spaces, size: int, result: tuple[Any, ...]) -> Outcome:
     )
 
 
-def _finals(info: Any, size: int) -> tuple[Any, list[dict[str, float]]]:
-    """Each environment's last observation or None, and its last info, after same-step autoreset."""
+def _finals(info: Any, size: int) -> tuple[Any, Any]:
+    """Each environment's last observation or None, and the infos, after same-step autoreset."""
     if isinstance(info, list):
-        infos = [one.get("final_info") for one in info]
-        return [one.get("final_obs") for one in info], _split_infos(infos, size)
-    return info.get("final_obs", [None] * size), _split_infos(info.get("final_info", {}), size)
+        return [one.get("final_obs") for one in info], [one.get("final_info") for one in info]
+    return info.get("final_obs", [None] * size), info.get("final_info", {})
 
 
 def _split_infos(info: Any, size: int) -> list[dict[str, float]]:

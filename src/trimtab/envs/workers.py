@@ -1,54 +1,36 @@
-"""Environments, shared out among worker processes."""
+"""Environments, shared out among workers."""
 
-import contextlib
 import dataclasses
 import itertools
-import multiprocessing
-import pickle
-import sys
-import time
-import traceback
-import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from multiprocessing.connection import Connection
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
-import cloudpickle
 import numpy as np
 
-from trimtab import signals
-from trimtab.envs import atari
 from trimtab.envs.batch import Envs, Outcome, Traits
-from trimtab.envs.cautions import Watched
 from trimtab.envs.goals import Answer, Question
-from trimtab.envs.source import Source
-from trimtab.errors import EnvError, Unusable, UsageError
-from trimtab.orphans import exit_with_parent
+from trimtab.envs.serving import Reply, Request, pickled
 from trimtab.types import Observations
 
-_START_SECONDS = 120  # The least time allowed for imports and for building the environments.
-_CLOSE_SECONDS = 5
+
+class Workers(Protocol):
+    """`Processes` or `RayWorkers`. They are numbered from 0, and work at the same time."""
+
+    def start(self, recipes: Sequence[bytes]) -> dict[int, Reply]:
+        """Each answers with the traits of what its recipe opens."""
+
+    def ask(self, requests: Mapping[int, Request]) -> dict[int, Reply]: ...
+
+    def close(self) -> None: ...
 
 
 class WorkerEnvs:
-    def __init__(self, source: Source, openers: Sequence[Callable[[], Envs]], timeout: float):
+    def __init__(self, name: str, openers: Sequence[Callable[[], Envs]], workers: Workers):
         """Each worker calls one of `openers` for its share of the environments."""
-        self._name, self._timeout = source.name, timeout
+        self._workers = workers
         self._cautions: set[str] = set()
-        self._pipes: list[Connection] = []
-        self._processes: list[Any] = []
-        recipes = [_pickled(opener, source.name) for opener in openers]
-        context = multiprocessing.get_context("spawn")
         try:
-            for recipe in recipes:
-                ours, theirs = context.Pipe()
-                process = context.Process(target=_serve, args=(theirs, recipe, source.name))
-                with _script_hidden(source), signals.blocked():
-                    process.start()
-                theirs.close()
-                self._pipes.append(ours)
-                self._processes.append(process)
-            answers = self._answers(range(len(recipes)), max(timeout, _START_SECONDS))
+            answers = self._answers(workers.start([pickled(opener, name) for opener in openers]))
         except BaseException:
             self.close()
             raise
@@ -58,49 +40,16 @@ class WorkerEnvs:
             answers[0], size=ends[-1], objects=frozenset(), cautions=self._cautions
         )
 
-    def _ask(self, requests: Mapping[int, tuple[Any, ...] | bytes]) -> dict[int, Any]:
-        for worker, request in requests.items():
-            try:
-                pickled = request if isinstance(request, bytes) else pickle.dumps(request)
-                self._pipes[worker].send_bytes(pickled)
-            except OSError:
-                raise self._died(worker) from None
-        return self._answers(requests, self._timeout)
+    def _ask(self, requests: Mapping[int, Request]) -> dict[int, Any]:
+        return self._answers(self._workers.ask(requests))
 
-    def _answers(self, workers: Iterable[int], timeout: float) -> dict[int, Any]:
+    def _answers(self, replies: Mapping[int, Reply]) -> dict[int, Any]:
         """All are read before one's error is raised, since a callback may catch that and go on."""
-        replies = {worker: self._receive(worker, timeout) for worker in workers}
-        for error, _ in replies.values():
-            if error:
-                raise error
-        return {worker: answer for worker, (_, answer) in replies.items()}
-
-    def _receive(self, worker: int, timeout: float) -> Any:
-        try:
-            answered = self._pipes[worker].poll(timeout)
-            error, answer, cautions = self._pipes[worker].recv() if answered else (None, None, ())
-        except (EOFError, OSError):
-            raise self._died(worker) from None
-        if not answered:
-            self._processes[worker].kill()
-            raise EnvError(
-                f"Worker {worker} of {self._name} gave no answer in {timeout:g} s. "
-                "If the environment is that slow, raise worker_timeout."
-            )
-        self._cautions.update(cautions)
-        return error, answer
-
-    def _died(self, worker: int) -> EnvError:
-        process = self._processes[worker]
-        process.join(1)
-        hint = (
-            ""
-            if hasattr(self, "traits")
-            else " A script that starts workers needs `if __name__ == '__main__':`."
-        )
-        return EnvError(
-            f"Worker {worker} of {self._name} died with exit code {process.exitcode}.{hint}"
-        )
+        for reply in replies.values():
+            self._cautions.update(reply.cautions)
+            if reply.error:
+                raise reply.error
+        return {worker: reply.answer for worker, reply in replies.items()}
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, Observations]:
         requests = {}
@@ -121,9 +70,13 @@ class WorkerEnvs:
             w: ("step", actions[share], active[share]) for w, share in enumerate(self._shares)
         }
         outcomes = list(self._ask(requests).values())
-        observations, rewards, terminated, truncated, valid, infos, task_rewards, _ = zip(
+        observations, rewards, terminated, truncated, valid, infos, task_rewards, whole, lost = zip(
             *outcomes, strict=True
         )
+        gone = [
+            np.zeros_like(rows) if one is None else one
+            for one, rows in zip(lost, valid, strict=True)
+        ]
         return Outcome(
             {name: np.concatenate([one[name] for one in observations]) for name in observations[0]},
             np.concatenate(rewards),
@@ -132,12 +85,15 @@ class WorkerEnvs:
             np.concatenate(valid),
             [info for share in infos for info in share],
             np.concatenate(task_rewards),
-            [info for share in outcomes for info in share.whole_infos or share.infos],
+            None
+            if whole[0] is None
+            else [info for one, share in zip(whole, infos, strict=True) for info in one or share],
+            None if all(one is None for one in lost) else np.concatenate(gone),
         )
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        request = _pickled(("call", name, args, kwargs), f"An argument for {name}")
-        answers = self._ask(dict.fromkeys(range(len(self._pipes)), request))
+        request = pickled(("call", name, args, kwargs), f"An argument for {name}")
+        answers = self._ask(dict.fromkeys(range(len(self._shares)), request))
         return [result for share in answers.values() for result in share]
 
     def judge(self, index: int, question: Question) -> Answer:
@@ -145,59 +101,4 @@ class WorkerEnvs:
         return self._ask({worker: ("judge", index - self._shares[worker].start, question)})[worker]
 
     def close(self) -> None:
-        for pipe in self._pipes:
-            pipe.close()
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        for process in self._processes:
-            process.join(max(0, deadline - time.monotonic()))
-            process.kill()
-            process.join()
-
-
-def _pickled(content: Any, what: str) -> bytes:
-    try:
-        return cloudpickle.dumps(content)
-    except (TypeError, pickle.PicklingError) as error:
-        raise UsageError(f"{what} cannot be sent to worker processes: {error}") from error
-
-
-@contextlib.contextmanager
-def _script_hidden(source: Source) -> Iterator[None]:
-    """A spawned process runs the user's script again. ALE's games need nothing from it, and their
-    presets start workers unasked, in scripts that have no `__main__` guard."""
-    script = sys.modules["__main__"]
-    if atari.is_game(source.spec):
-        sys.modules["__main__"] = types.ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = script
-
-
-def _serve(pipe: Connection, recipe: bytes, name: str) -> None:
-    signals.ignore()
-    exit_with_parent(grace=1)  # An environment that does not hang gets to close.
-    with contextlib.ExitStack() as stack, contextlib.suppress(EOFError, OSError):
-        envs: Any = None
-
-        def start() -> Traits:
-            nonlocal envs
-            envs = stack.enter_context(contextlib.closing(Watched(pickle.loads(recipe)(), None)))
-            return envs.traits
-
-        def serve(request: bytes) -> Any:
-            method, *arguments = pickle.loads(request)
-            return getattr(envs, method)(*arguments)
-
-        def reply(work: Callable[..., Any], *arguments: Any) -> bytes:
-            try:
-                return pickle.dumps((None, work(*arguments), envs.traits.cautions))
-            except (Unusable, UsageError, EnvError) as error:
-                return pickle.dumps((error, None, ()))
-            except (Exception, SystemExit):
-                cause = f"A worker of {name} raised an error:\n\n{traceback.format_exc()}"
-                return pickle.dumps((EnvError(cause), None, ()))
-
-        pipe.send_bytes(reply(start))
-        while True:  # Until the parent closes the pipe.
-            pipe.send_bytes(reply(serve, pipe.recv_bytes()))
+        self._workers.close()

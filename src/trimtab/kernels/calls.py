@@ -30,7 +30,15 @@ def is_native(kernels: str) -> bool:
 
 @functools.cache
 def _register() -> None:
-    for name in ("forward", "backward", "adam", "average", "exchange"):
+    for name in (
+        "forward",
+        "backward",
+        "convolve",
+        "convolve_backward",
+        "adam",
+        "average",
+        "exchange",
+    ):
         handler = jax.ffi.pycapsule(getattr(library.library(), f"trimtab_{name}"))
         jax.ffi.register_ffi_target(f"trimtab_{name}", handler, platform="cpu")
 

@@ -72,7 +72,7 @@ def _values(stack: Stack, networks: list[Operands], all_values: bool) -> list[li
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class _Wanted:
+class Wanted:
     """The gradients that somebody reads. Of a critic, an actor needs only the action's."""
 
     parts: tuple[bool, ...]
@@ -84,7 +84,7 @@ def _forward(stack: Stack, networks: list[Operands]) -> tuple[list[Array], Any]:
         return any(array.perturbed for array in jax.tree.leaves(tree))
 
     parts, params = zip(*networks, strict=True)
-    wanted = _Wanted(tuple(map(perturbed, zip(*parts, strict=True))), perturbed(params))
+    wanted = Wanted(tuple(map(perturbed, zip(*parts, strict=True))), perturbed(params))
     networks = jax.custom_derivatives.custom_vjp_primal_tree_values(networks)
     values = _values(stack, networks, all_values=True)
     return [one[-1] for one in values], (wanted, networks, values)

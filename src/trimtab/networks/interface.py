@@ -18,7 +18,7 @@ class Inputs(NamedTuple):
     images: dict[str, Array]
     """[B, H, W, C] by name. uint8 images arrive scaled to [0, 1]."""
     action: Array | None = None
-    """[B, A] in [-1, 1], for critics only."""
+    """[B, A] in [-1, 1], for the critics of continuous actions only."""
 
 
 class Network(NamedTuple):

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trimtab import normalization
+from trimtab.action_spaces import choices
 from trimtab.config.common import Config
 from trimtab.errors import UsageError
 from trimtab.networks import features
@@ -45,7 +46,7 @@ class Networks:
         self.gru, self._sensed = gru, spaces.without(critic_only).parts
         self._hidden = tuple(part for part in spaces.parts if part.is_under(critic_only))
         # Whether the native kernels are in use. A user's network is always XLA's.
-        self.native = factory is None and architectures["actor"].native
+        self.native = factory is None and all(one.native for one in architectures.values())
         roles = architectures if factory is not None else ()
         self._custom = {role: self._custom_network(role) for role in roles}
 
@@ -76,7 +77,7 @@ class Networks:
         if self.gru:
             inputs = self._with_memory(inputs, np.zeros((1, self.gru.size), np.float32))
         inputs = self.inputs_of(role, inputs)
-        if role == "critic":
+        if role == "critic" and not choices(self._spaces.action):
             inputs = inputs._replace(action=np.zeros((1, self._spaces.action.size), np.float32))
         if role in self._custom:  # As one program, in which the user's function gets JAX's arrays.
             return Net(*jax.jit(self._custom[role].init)(key, inputs))

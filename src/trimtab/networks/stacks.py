@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from trimtab.kernels import dense
-from trimtab.networks.layers import EPSILON, Activation, Arrays, Dense, Layer, LayerNorm
+from trimtab.kernels import convolution, dense
+from trimtab.networks.layers import EPSILON, Activation, Arrays, Conv, Dense, Layer, LayerNorm
 from trimtab.types import Array
 
 Stage = dict[str, Layer]  # Layers in order, by the names that their arrays have in files.
@@ -18,7 +18,7 @@ class Member(NamedTuple):
 
     call: Call
     stacked: dict[str, Arrays] | None = None
-    """Its params, if its dense layers go to the native kernels. `call` applies all others."""
+    """Its params, if the native kernels apply the layers that they can. `call` applies the rest."""
 
 
 def through(stage: Stage, members: Sequence[Member], inputs: list[list[Array]]) -> list[Array]:
@@ -26,13 +26,20 @@ def through(stage: Stage, members: Sequence[Member], inputs: list[list[Array]]) 
     left = list(stage.items())
     while left:
         stacked = [member.stacked for member in members if member.stacked is not None]
-        if stacked and isinstance(first := left[0][1], Dense):
+        first = left[0][1]
+        if stacked and isinstance(first, Dense):
             layers, names = _take_stack(left)
             networks = [
                 dense.Operands(parts, [[params[a][b] for a, b in layer] for layer in names])
                 for params, parts in zip(stacked, inputs, strict=True)
             ]
             outputs = dense.apply(dense.Stack(layers, first.precision, EPSILON), networks)
+        elif stacked and isinstance(first, Conv):
+            name, native = _take_convolution(left, first)
+            outputs = [
+                convolution.apply(native, x, params[name]["weight"], params[name]["bias"])
+                for params, (x,) in zip(stacked, inputs, strict=True)
+            ]
         else:
             # A Python loop: on a CPU, XLA runs separate networks faster than a `vmap` over them.
             name, layer = left.pop(0)
@@ -40,6 +47,16 @@ def through(stage: Stage, members: Sequence[Member], inputs: list[list[Array]]) 
             outputs = [one.call(name, layer, x) for one, x in zip(members, joined, strict=True)]
         inputs = [[output] for output in outputs]
     return [jnp.concatenate(parts, axis=-1) for parts in inputs]
+
+
+def _take_convolution(
+    left: list[tuple[str, Layer]], layer: Conv
+) -> tuple[str, convolution.Convolution]:
+    """Remove the first layer, and a ReLU that follows it. Also returns its name."""
+    name, relu = left[0][0], [one for _, one in left[1:2]] == [Activation("relu")]
+    del left[: 1 + relu]
+    sizes = layer.kernel, layer.stride, layer.padding
+    return name, convolution.Convolution(*sizes, relu, layer.precision == "bfloat16")
 
 
 def _take_stack(

@@ -64,7 +64,7 @@ def film(
 ) -> None:
     """Film the first episode that `evaluate` plays with this seed, in real time."""
     path = as_path(path)
-    suffix, config = path.suffix.lower(), policy._spec.config
+    suffix, config = path.suffix.lower(), policy._spec.for_envs
     if suffix not in (".mp4", ".gif"):
         raise UsageError(f"A video's name must end in .mp4 or .gif; got {path}.")
     made = None if source.pool else make_one(source, config, render=True)

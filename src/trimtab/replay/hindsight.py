@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from trimtab import backend
 from trimtab.replay import ring
+from trimtab.replay.prioritized import Prioritized
 from trimtab.replay.ring import Batch, Replay
 from trimtab.replay.samplers import Uniform
 from trimtab.spaces import ACHIEVED, DESIRED
@@ -50,15 +51,16 @@ def store(replay: Replay, env: Array, new: Table, rows: Array, peak: Array) -> R
 
 
 class Hindsight(NamedTuple):
-    """Each transition of a uniform batch gets one of its goals, with the probability `share`."""
+    """Each transition that `source` draws gets one of its goals, with the probability `share`."""
 
-    uniform: Uniform
+    uniform: Uniform  # For its returns.
+    source: Uniform | Prioritized
     share: Array
 
     def sample(self, replay: Replay, key: Array) -> Batch:
         uniform, (table, count, _) = self.uniform, replay.goals
         position_key, share_key, goal_key = backend.split(key, 3)
-        positions, envs, taken = uniform.draw(replay, position_key)
+        positions, envs, taken, _ = drawn = self.source.draw(replay, position_key)
         relabelled = jax.random.uniform(share_key, envs.shape, jnp.float32) < self.share
         relabelled &= positions < count[envs]
         which = jax.random.bits(goal_key, envs.shape, jnp.uint32) % table.ahead.shape[2]
@@ -66,7 +68,7 @@ class Hindsight(NamedTuple):
 
         beyond = jnp.arange(uniform.n_step)[None] >= new.lengths[:, None]
         taken &= ~(relabelled[:, None] & beyond)
-        batch = ring.gather(uniform.spaces, replay, positions, envs, taken, uniform.gamma)
+        batch = uniform.gather(replay, drawn._replace(taken=taken))
         terminated = new.terminated & (taken.sum(1) == new.lengths)
         rewards, discounts = ring.discounted(new.rewards, taken, terminated, uniform.gamma)
         goals = ring.following(replay, ACHIEVED, positions + new.ahead, envs)
@@ -85,4 +87,4 @@ class Hindsight(NamedTuple):
         )
 
     def feedback(self, replay: Replay, batch: Batch, errors: Array) -> Replay:
-        return replay
+        return self.source.feedback(replay, batch, errors)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from trimtab.replay import sum_tree
 from trimtab.spaces import Part, Spaces
 from trimtab.types import Array, Observations, Transitions
 
@@ -25,6 +26,11 @@ class Steps(NamedTuple):
     episodes: Array  # The episode's number. A row is an episode's last if the next one's differs.
 
 
+class Priorities(NamedTuple):
+    tree: sum_tree.Tree  # Its leaves are those of `steps`, row after row. One not held has 0.
+    peak: Array  # The highest so far.
+
+
 class Replay(NamedTuple):
     steps: Steps
     finals: Observations  # [slots, E, ...]
@@ -32,6 +38,7 @@ class Replay(NamedTuple):
     episode: Array  # [E] episodes ever ended.
     goals: Any = None  # With hindsight, its `Goals`.
     shown: "Replay | None" = None  # The demonstrations, in one column that never wraps.
+    priorities: Priorities | None = None
 
 
 class Batch(NamedTuple):
@@ -50,7 +57,11 @@ def spare_rows(spaces: Spaces) -> int:
 
 
 def _newest(part: Part, values: Array) -> Array:
-    return values[..., -(part.shape[-1] // part.stack) :] if part.stack > 1 else values
+    if part.stack == 1:
+        return values
+    size = part.shape[part.step_axis]
+    axis = values.ndim + part.step_axis
+    return jax.lax.slice_in_dim(values, size - size // part.stack, size, axis=axis)
 
 
 def init(spaces: Spaces, num_envs: int, capacity: int, slots: int) -> Replay:
@@ -203,9 +214,11 @@ def gather(
             observations[part.name] = _get(steps.observations[part.name], positions, envs)
             next_observations[part.name] = newest
         else:
-            observations[part.name] = jnp.concatenate(frames(part, positions, part.stack), axis=-1)
+            observations[part.name] = jnp.concatenate(
+                frames(part, positions, part.stack), part.step_axis
+            )
             earlier = frames(part, last, part.stack - 1)
-            next_observations[part.name] = jnp.concatenate([*earlier, newest], axis=-1)
+            next_observations[part.name] = jnp.concatenate([*earlier, newest], part.step_axis)
     actions, indices = _get(steps.actions, positions, envs), jnp.stack([positions, envs])
     return Batch(observations, actions, rewards, discounts, next_observations, indices)
 
@@ -224,6 +237,10 @@ def grown(replay: Replay, rows: int, slots: int) -> Replay:
         rings = steps, goals and goals.table
         steps, table = jax.tree.map(lambda x: jnp.pad(x, more + [(0, 0)] * (x.ndim - 1)), rings)
         goals = goals and goals._replace(table=table)
+        if old := replay.priorities:
+            leaves = old.tree[0][: replay.steps.rewards.size]
+            tree = sum_tree.build(jnp.pad(leaves, (0, steps.rewards.size - len(leaves))))
+            replay = replay._replace(priorities=old._replace(tree=tree))
     if slots > old_slots:
         episodes = newest - 1 - jnp.arange(old_slots)[:, None]
         envs = jnp.arange(len(replay.episode))[None]

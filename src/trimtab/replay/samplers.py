@@ -20,6 +20,15 @@ class Sampler(Protocol):
         """Take in the absolute TD errors [B] that the update found on that batch."""
 
 
+class Drawn(NamedTuple):
+    """Where a batch's transitions are."""
+
+    positions: Array  # [B]
+    envs: Array  # [B]
+    taken: Array  # [B, n] The steps that each one takes.
+    weights: Array = None  # [B]
+
+
 class Uniform(NamedTuple):
     """Every held transition is equally likely, with replacement."""
 
@@ -29,18 +38,22 @@ class Uniform(NamedTuple):
     gamma: Array
     n_step_age: int = 0
 
-    def draw(self, replay: Replay, key: Array) -> tuple[Array, Array, Array]:
-        """The positions [B], the environments [B], and the steps taken [B, n]."""
+    def draw(self, replay: Replay, key: Array) -> Drawn:
         ends = jnp.cumsum(ring.sizes(self.spaces, replay))
         # A third of `randint`'s work. At a million transitions, chances differ by 0.02% at most.
         bits = jax.random.bits(key, (self.size,), jnp.uint32)
         drawn = (bits % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
         envs = jnp.searchsorted(ends, drawn, side="right", method="compare_all")
         positions = replay.count[envs] - (ends[envs] - drawn)
-        return positions, envs, ring.taken(replay, positions, envs, self.n_step, self.n_step_age)
+        taken = ring.taken(replay, positions, envs, self.n_step, self.n_step_age)
+        return Drawn(positions, envs, taken)
+
+    def gather(self, replay: Replay, drawn: Drawn) -> Batch:
+        batch = ring.gather(self.spaces, replay, *drawn[:3], self.gamma)
+        return batch._replace(weights=drawn.weights)
 
     def sample(self, replay: Replay, key: Array) -> Batch:
-        return ring.gather(self.spaces, replay, *self.draw(replay, key), self.gamma)
+        return self.gather(replay, self.draw(replay, key))
 
     def feedback(self, replay: Replay, batch: Batch, errors: Array) -> Replay:
         return replay
@@ -59,6 +72,8 @@ class WithDemonstrations(NamedTuple):
         if self.own is None:
             return shown
         own = self.own.sample(replay, own_key)
+        if own.weights is not None:
+            shown = shown._replace(weights=jnp.ones_like(shown.rewards))
         both = jax.tree.map(lambda *x: jnp.concatenate(x), own._replace(indices=None), shown)
         return both._replace(indices=own.indices)
 

@@ -2,19 +2,16 @@
 
 import contextlib
 import dataclasses
-import ipaddress
-import logging
-import os
-import socket
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import trimtab
-from trimtab.errors import UsageError, import_extra
+from trimtab import ray_client
+from trimtab.errors import UsageError
 from trimtab.gpus import share_variables
 from trimtab.limits import CORES_VARIABLE
 from trimtab.runs import replacement
@@ -24,34 +21,24 @@ from trimtab.studies.jobs import Job
 from trimtab.studies.process import Order, UnitProcess
 from trimtab.studies.units import ENDS, Message, Unit
 
-RETRIES = 3
-_CONNECT_SECONDS = 10
+_POLL_SECONDS = 1
 
 
 class RayRunner:
     def __init__(
         self, root: Path, address: str, jobs: int | None, cpus: int | None, gpus: float | None
     ):
-        self._root, self._address, self._jobs = root, address.strip(), jobs
+        self._root, self._address, self._jobs = root, address, jobs
         self._request = {"CPU": cpus or 1, "GPU": gpus or 0}
         self.on_gpu = bool(gpus)
         self._tasks: dict[int, Any] = {}
+        self._running: set[int] = set()  # The slots whose tasks have a node.
         self._stopping = threading.Event()
         self._exit = contextlib.ExitStack()
 
     def open(self, grouped: bool) -> int:
         """The number of units that the cluster has room for."""
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        if self._address != "auto" and _reach(self._address).is_loopback:
-            # Otherwise Ray finds this machine's address by routing a socket to 8.8.8.8.
-            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        self._ray = ray = import_extra("ray", "ray")
-        if not ray.is_initialized():
-            try:
-                ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
-            except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-                raise UsageError(f"Cannot join Ray at {self._address}: {error}") from error
-            self._exit.callback(ray.shutdown)
+        self._ray = ray = self._exit.enter_context(ray_client.joined(self._address))
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         wanted = {name: amount for name, amount in self._request.items() if amount}
         room = sum(
@@ -66,12 +53,13 @@ class RayRunner:
         self._remote = ray.remote(
             num_cpus=self._request["CPU"], num_gpus=self._request["GPU"], max_retries=0
         )(_train_on_node)
+        self._last_busy = time.monotonic()
         return self._jobs or room
 
     def run(self, unit: Unit, slot: int) -> Iterator[Message]:
         """Ray's own retries would start from the first checkpoint sent, and not from the last."""
         errors, left = self._ray.exceptions, {job.folder: job for job in unit.jobs}
-        for retries_left in range(RETRIES, -1, -1):
+        for retries_left in range(ray_client.RETRIES, -1, -1):
             folders = {folder: self._start_from(job) for folder, job in left.items()}
             remaining = dataclasses.replace(unit, jobs=tuple(left.values()))
             task = self._remote.remote(remaining, folders, self._request, trimtab.__version__)
@@ -80,6 +68,14 @@ class RayRunner:
             if self._stopping.is_set():  # `stop` may have come before this task did.
                 self._ray.cancel(task)
             try:
+                if not self._finds_node(
+                    task, ray_client.node_timeout(config := unit.jobs[0].config)
+                ):
+                    self._ray.cancel(task)
+                    cause = ray_client.waited_too_long(config)
+                    yield from (Message(folder, "failed", cause) for folder in left)
+                    return
+                self._running.add(slot)
                 for reference in task:
                     message = self._ray.get(reference)
                     job, folder = left[message.folder], RunFolder(self._root / message.folder)
@@ -105,6 +101,20 @@ class RayRunner:
                     yield from (Message(folder, "failed", f"On Ray: {cause}") for folder in left)
                     return
                 yield from (Message(folder, "retried", cause) for folder in left)
+            finally:
+                if slot in self._running:
+                    self._running.remove(slot)
+                    self._last_busy = time.monotonic()
+
+    def _finds_node(self, task: Any, timeout: float) -> bool:
+        """Waiting behind the study's own runs does not count. Once one task has given up, those
+        that follow get only a moment, or a study of many runs would wait for days."""
+        while not self._ray.wait([task], timeout=_POLL_SECONDS)[0]:
+            if self._running:
+                self._last_busy = time.monotonic()
+            elif time.monotonic() - self._last_busy > timeout:
+                return False
+        return True
 
     def _start_from(self, job: Job) -> transfer.Update:
         with replacement.claimed(folder := RunFolder(self._root / job.folder)):
@@ -117,24 +127,6 @@ class RayRunner:
 
     def close(self) -> None:
         self._exit.close()
-
-
-def _reach(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    """The head node's IP address. Ray itself would keep trying a wrong address for many minutes."""
-    try:
-        parts = urlsplit(f"//{address}")
-        host, port = parts.hostname, parts.port
-    except ValueError:
-        host = port = None
-    if not host or not port or "://" in address:
-        raise UsageError(
-            f"ray must be HOST:PORT of a running cluster's head node, or auto; got {address!r}."
-        )
-    try:
-        with socket.create_connection((host, port), _CONNECT_SECONDS) as connection:
-            return ipaddress.ip_address(connection.getpeername()[0])
-    except OSError as error:
-        raise UsageError(f"No Ray cluster answers at {address}: {error}.") from error
 
 
 def task_variables(request: Mapping[str, float]) -> dict[str, str]:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from trimtab.config.atari import preset_for
 from trimtab.config.budget import BUDGET, overlaid, parse_budget
 from trimtab.config.fields import parse
 from trimtab.config.file import by_setting_name, read_toml
-from trimtab.config.presets import preset
 from trimtab.envs import arguments
 from trimtab.errors import UsageError, suggest
 from trimtab.paths import as_path
@@ -89,13 +89,13 @@ def _jobs(
         _check_listed(both, known, f"env.{env}.agent")
         varied = own | both.get(agent, {}) | swept
         try:
-            config = preset(own.pop("agent", agent))
+            base = own.pop("agent", agent)
             chosen = overlaid(common, own, here, both.get(agent, {}), swept, last)
             name = chosen.pop("env", env)
             steps, seconds = parse_budget(chosen.pop("steps", None), chosen.pop("time", None))
             options = {key: chosen.pop(key) for key in ENV_ARGUMENTS if key in chosen}
             check_environment(name, options)
-            config = config.replace(**chosen)
+            config = preset_for(base, name, chosen).replace(**chosen)
             config._fit_to_run(steps)
         except UsageError as error:
             raise UsageError(f"{label} on {env}: {error}") from None

@@ -32,6 +32,7 @@ def train(
     network: NetworkFactory | None = None,
     callback: Callback | Sequence[Callback] | None = None,
     progress: bool = True,
+    ray: str | None = None,
     **settings: Any,
 ) -> Run:
     """Train one agent on one environment.
@@ -53,11 +54,14 @@ def train(
         callback: Called with an `Event` every `log_every` steps and after each evaluation. Those
             of a list are called in order.
         progress: Show progress on standard error.
+        ray: HOST:PORT of a Ray cluster's head node, or "auto". The `num_workers` run there.
     """
     watch = time if isinstance(time, Stopwatch) else Stopwatch(time)
     with signals.listening() as listener:
         envs, budget = (env, env_kwargs, eval_env, eval_env_kwargs), (steps, watch.time)
-        options = Options(listener, *envs, network, callback, progress, started=watch.started)
+        options = Options(
+            listener, *envs, network, callback, progress, ray=ray, started=watch.started
+        )
         return launch.start(agent, settings, budget, seed, out, overwrite, init_from, options)
 
 
@@ -74,6 +78,7 @@ def resume(
     callback: Callback | Sequence[Callback] | None = None,
     progress: bool = True,
     kernels: str | None = None,
+    ray: str | None = None,
     **settings: Any,
 ) -> Run:
     """Continue a run from its last checkpoint. It takes the steps or the time that it has left.
@@ -88,6 +93,8 @@ def resume(
     watch = time if isinstance(time, Stopwatch) else Stopwatch(time)
     with signals.listening() as listener:
         envs = env, env_kwargs, eval_env, eval_env_kwargs
-        options = Options(listener, *envs, network, callback, progress, started=watch.started)
+        options = Options(
+            listener, *envs, network, callback, progress, ray=ray, started=watch.started
+        )
         settings |= {} if kernels is None else {"kernels": kernels}
         return launch.resume(path, (steps, watch.time), settings, options)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TextIO
 
-from trimtab import backend, compilation_cache
+from trimtab import backend, compilation_cache, ray_client
 from trimtab.agents.policy import PolicySpec
 from trimtab.config.common import Config
 from trimtab.config.fields import Default
@@ -16,6 +16,7 @@ from trimtab.envs.cautions import Caution, Reporter, Watched
 from trimtab.envs.local import not_new
 from trimtab.envs.opening import fit_workers, open_envs
 from trimtab.envs.preprocessing import is_atari
+from trimtab.envs.ray_workers import Cluster
 from trimtab.envs.source import Source
 from trimtab.errors import UsageError, warn
 from trimtab.evaluation import check_fit
@@ -64,6 +65,7 @@ class Options:
     callback: Callback | Sequence[Callback] | None = None
     progress: bool = True
     supervisor: Supervisor | None = None
+    ray: str | None = None
     started: float = field(default_factory=lambda: time.perf_counter())
 
     def __post_init__(self) -> None:
@@ -131,12 +133,32 @@ def assemble(
         reporter(envs.traits.cautions, envs.traits.name)
         return Watched(envs, reporter)
 
-    def opened(source: Source, size: int, *stream: Any) -> Watched:
-        seed = derive_seed(plan.seed, *stream)
-        return watched(open_envs(source, config, size, seed, apart=options.lane is not None))
+    def opened(source: Source, size: int, masked: bool, *stream: Any) -> Watched:
+        seed, apart = derive_seed(plan.seed, *stream), options.lane is not None
+        there = cluster and cluster._replace(reserves=stream[0] == Stream.ENVIRONMENTS)
+        settings = config.replace(action_masks=masked)
+        return watched(open_envs(source, settings, size, seed, apart, there))
+
+    def replaced(loss: dict[str, int]) -> None:
+        losses = [*history.record.get("lost_workers", ()), {"step": learner.step} | loss]
+        history.update(lost_workers=losses)
+        progress.note(
+            f"Worker {loss['worker']} was lost at step {learner.step:,}, and has been replaced. "
+            f"{loss['replayed']} episode(s) were replayed, and {loss['cut_short']} cut short."
+        )
 
     config, step = fit_workers(plan.config, plan.source), saved.metadata["step"] if saved else 0
-    envs = opened(plan.source, config.num_envs, Stream.ENVIRONMENTS, step)
+    cluster = None
+    if options.ray is not None:
+        if not config.num_workers or plan.source.pool:
+            raise UsageError(
+                "A single run puts its workers on Ray, so it needs num_workers, and environments "
+                "other than EnvPool's. To put whole runs there, give --seeds."
+            )
+        cluster = Cluster(stack.enter_context(ray_client.joined(options.ray)), replaced)
+    trained_on = Spaces.from_dict(saved.metadata["spaces"]) if saved else None
+    masked = bool(trained_on.mask) if trained_on else config.action_masks
+    envs = opened(plan.source, config.num_envs, masked, Stream.ENVIRONMENTS, step)
     traits = envs.traits
     if traits.size != config.num_envs and not isinstance(config.num_envs, Default):
         raise UsageError(
@@ -145,18 +167,18 @@ def assemble(
     config = config.replace(num_envs=traits.size)
     if not saved:
         config = config._fit_to_run(plan.steps)
-    if saved and (difference := Spaces.from_dict(saved.metadata["spaces"]).mismatch(traits.spaces)):
+    if trained_on and (difference := trained_on.misfit(traits.spaces)):
         raise UsageError(f"The environment {traits.name} does not fit this run: its {difference}.")
     eval_envs = None
     if config.eval_every:
         size = min(config.eval_episodes, config.eval_num_envs)
-        eval_envs = opened(plan.eval_source, size, Stream.EVALUATION)
+        eval_envs = opened(plan.eval_source, size, bool(traits.spaces.mask), Stream.EVALUATION)
         check_fit(traits.spaces, eval_envs, config.critic_only)
-    replayable = traits.seeded and (
-        traits.simulator if config.replayable is None else config.replayable
-    )
+    replayable = traits.may_replay(config)
     stack.push(lambda failure, *_: None if failure else envs.conclude())  # For a short run.
-    collector = Collector(envs, plan.seed, replayable)
+    collector = Collector(
+        envs, plan.seed, replayable, config.terminal_on_life_loss and is_atari(plan.source, config)
+    )
 
     evaluated_on = plan.eval_source if config.eval_every else plan.source
     env = evaluated_on.record() | ({"atari": True} if is_atari(evaluated_on, config) else {})
@@ -169,7 +191,11 @@ def assemble(
     if isinstance(config, OffPolicyConfig):
         _check_learns(config, plan.steps)
         if config.value_bias:
-            playouts = watched(playout_envs(plan.source, config, replayable))
+            playouts = watched(
+                playout_envs(
+                    plan.source, config.replace(action_masks=bool(traits.spaces.mask)), replayable
+                )
+            )
             value_bias = ValueBias(spec, collector, playouts, plan.seed)
 
     stack.callback(history.close)

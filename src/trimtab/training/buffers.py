@@ -14,7 +14,7 @@ from trimtab.config.common import Config
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.packing import byte_size
-from trimtab.replay import hindsight, ring
+from trimtab.replay import hindsight, prioritized, ring
 from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Checkpoints, Ring
 from trimtab.spaces import Spaces
@@ -29,12 +29,19 @@ FINALS_BYTES = 2**23
 SPARE_BYTES = 2**29
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4, 5))
 def empty_replay(
-    spaces: Spaces, envs: int, capacity: int, slots: int, goals: tuple[int, int] | None = None
+    spaces: Spaces,
+    envs: int,
+    capacity: int,
+    slots: int,
+    goals: tuple[int, int] | None = None,
+    priorities: bool = False,
 ) -> ring.Replay:
     """With hindsight, `goals` holds the goals of each step, and n."""
     replay = ring.init(spaces, envs, capacity, slots)
+    if priorities:
+        replay = prioritized.restored(replay, np.zeros(0, np.float32), 1.0)
     return replay._replace(goals=goals and hindsight.init(replay, *goals))
 
 
@@ -47,7 +54,8 @@ class ReplayBuffer:
     def __init__(self, config: OffPolicyConfig, spaces: Spaces, steps: float):
         self._spaces, self._envs = spaces, config.num_envs
         self._observation_bytes = sum(x.nbytes for x in spaces.zeros(self._envs).values())
-        self._goals = (config.hindsight_goals, config.n_step) if config.hindsight else None
+        sampled = (config.hindsight_goals, config.n_step) if config.hindsight else None
+        self._extras = sampled, config.prioritized
         self._shown, held = bool(config.demonstrations), 1 if config.offline else config.buffer_size
         # All four count the rows of one environment.
         self._limit = math.ceil(held / self._envs)
@@ -68,7 +76,7 @@ class ReplayBuffer:
         backend.check_memory(f"An update on {what}", self._update_bytes, "batch_size or hidden")
 
     def _bytes(self) -> int:
-        sizes = self._envs, self._capacity, self._slots, self._goals
+        sizes = self._envs, self._capacity, self._slots, *self._extras
         return byte_size(empty_replay.eval_shape(self._spaces, *sizes))
 
     def footprint(self) -> int:
@@ -82,7 +90,7 @@ class ReplayBuffer:
     def empty(self) -> ring.Replay:
         self._check_size()
         self._free_rows, self._free_slots = self._needed, self._slots
-        return empty_replay(self._spaces, self._envs, self._capacity, self._slots, self._goals)
+        return empty_replay(self._spaces, self._envs, self._capacity, self._slots, *self._extras)
 
     def make_room(self, device: Device, steps: Sequence[Transitions]) -> None:
         """Before these are stored. It looks at the device only when room may be running out."""
@@ -122,6 +130,10 @@ class ReplayBuffer:
         if goals := replay.goals:
             named["goals_peak"] = np.array(goals.peak)
             rings["goals"] = Ring(goals.table, np.array(goals.count), reach)
+        if priorities := replay.priorities:
+            held = min(reach, int(np.max(replay.count))) * self._envs
+            named["priorities"] = np.array(np.asarray(priorities.tree[0])[:held])
+            named["priorities_peak"] = np.array(priorities.peak)
         return named, rings
 
     def restore(self, named: arrays.Named, checkpoints: Checkpoints) -> ring.Replay:
@@ -150,6 +162,8 @@ class ReplayBuffer:
             )
             rest = jax.device_put((np.int32(count), named["goals_peak"]))
             replay = replay._replace(goals=hindsight.Goals(table, *rest))
+        if empty.priorities:
+            replay = prioritized.restored(replay, named["priorities"], named["priorities_peak"])
         return replay
 
 

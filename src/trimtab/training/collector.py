@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from trimtab.envs.atari import LIFE_LOST
 from trimtab.envs.batch import Envs, blaming, row, set_rows
 from trimtab.envs.episodes import Episode, Tally
 from trimtab.envs.restoring import LONGEST_REPLAY, replay_episodes
@@ -16,7 +17,8 @@ from trimtab.types import Transitions
 
 
 class Collector:
-    def __init__(self, envs: Envs, seed: int, replayable: bool):
+    def __init__(self, envs: Envs, seed: int, replayable: bool, ends_with_lives: bool = False):
+        self._ends_with_lives = ends_with_lives
         self.envs, self._seed, self.replayable = envs, seed, replayable
         self.size = envs.traits.size
         self.step = 0
@@ -25,6 +27,7 @@ class Collector:
         self.finished: list[Episode] = []  # Since the last log.
         self.observer: Callable[[], None] | None = None  # Called before `observations` moves on.
         self.infos: list[Any] = []  # Of the latest step.
+        self.lost: np.ndarray | None = None  # Episodes that broke off before the latest step.
         self._episodes = np.zeros(self.size, np.int64)
         self._tally = Tally(self.size)
         self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY if replayable else 0)
@@ -84,7 +87,12 @@ class Collector:
             ended,
             outcome.valid,
         )
-        self.observations, self.first = outcome.observations, first
+        if self._ends_with_lives:
+            died = np.array([bool(info.get(LIFE_LOST)) for info in outcome.infos])
+            new = new._replace(terminated=new.terminated | died, ended=ended | died)
+        self.observations, self.first, self.lost = outcome.observations, first, outcome.lost
+        if self.lost is not None:
+            self._start_next(self.lost)
         if True in ended.tolist():
             self.finished += self._start_next(ended)
         return new

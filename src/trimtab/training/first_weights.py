@@ -7,9 +7,10 @@ from typing import Any
 import jax
 
 from trimtab.agents.policy import POLICY_FORMAT, Policy, PolicySpec
+from trimtab.config.atari import preset_for
 from trimtab.config.common import Config, cap_defaults
 from trimtab.config.off_policy import OffPolicyConfig
-from trimtab.config.presets import PRESETS, preset
+from trimtab.config.presets import PRESETS
 from trimtab.errors import UsageError
 from trimtab.loading import as_policy
 from trimtab.networks.interface import NetworkFactory
@@ -24,14 +25,19 @@ def prepare(
     settings: Mapping[str, Any],
     init_from: Policy | str | os.PathLike[str] | None,
     network: NetworkFactory | None,
+    env: Any = None,
 ) -> tuple[Config, Policy | None]:
-    config = (agent if isinstance(agent, Config) else preset(agent)).replace(**settings)
+    env = None if network else env  # The values for Atari are those of the built-in networks.
+    named: Config = agent if isinstance(agent, Config) else preset_for(agent, env, settings)
+    config = named.replace(**settings)
     start = None if init_from is None else as_policy(init_from, network)
     if start and start._spec.config.family == config.family:
-        config = _shaped_like(start._spec.config, config, settings)
+        config = _shaped_like(start._spec.config, config, settings, env)
     config._check_complete()
     if isinstance(config, OffPolicyConfig) and (start or config.cloning):
         config = cap_defaults(config, random_steps=0)
+        if config.exploration == "epsilon":
+            config = cap_defaults(config, epsilon_steps=1)
     if isinstance(config, OffPolicyConfig) and config.offline:
         config = cap_defaults(config, num_envs=1, learning_starts=0, random_steps=0)
     # A user's network may count on a critic with one output.
@@ -42,9 +48,9 @@ def prepare(
     return config, start
 
 
-def _shaped_like(source: Config, config: Config, settings: Mapping[str, Any]) -> Config:
+def _shaped_like(source: Config, config: Config, settings: Mapping[str, Any], env: Any) -> Config:
     """The source's networks, wherever the user has left the preset's."""
-    usual = preset(config.name) if config.name in PRESETS else config
+    usual = preset_for(config.name, env, settings) if config.name in PRESETS else config
     shapes = {
         name: getattr(source, name)
         for name in config._shapes

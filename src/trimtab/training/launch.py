@@ -43,7 +43,7 @@ def start(
     options: Options,
 ) -> Run:
     (steps, seconds), seed = parse_budget(*budget), parse("seed", seed, least=0, most=MAX_SEED)
-    config, policy = first_weights.prepare(agent, settings, init_from, options.network)
+    config, policy = first_weights.prepare(agent, settings, init_from, options.network, options.env)
     folder = None if out is None else RunFolder(out)
     if folder:
         ownership.check_free(folder, overwrite)
@@ -211,6 +211,10 @@ def _announce(plan: Plan, loop: Loop) -> None:
             if notice:
                 loop.progress.note(notice)
     loop.progress.note(f"Observations: {spec.spaces.describe()}")
+    if spec.spaces.mask:
+        loop.progress.note(f"Action masks: from its {spec.spaces.mask}")
+    if (envs := spec.config.num_envs) < spec.config.num_workers == plan.config.num_workers:
+        loop.progress.note(f"Only {envs} worker(s) have an environment. Raise num_envs for more.")
     if spec.spaces.has_goals and not (loop.learner._relabeller or loop.learner._offline):
-        agent = "" if isinstance(plan.config, OffPolicyConfig) else "an off-policy agent and "
+        agent = "" if isinstance(plan.config, OffPolicyConfig) else "an off-policy agent with "
         loop.progress.note(f"This is a goal environment. Try {agent}--hindsight (hindsight=True).")

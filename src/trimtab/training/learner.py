@@ -219,7 +219,8 @@ class Learner:
         self._spec = spec
         self._compiled = compile_agent(config, spec.seen, spec.network)
         self._changes: list[dict[str, Any]] = []
-        self._chunked = bool(getattr(config, "chunk_updates", 0))
+        self._chunked = bool(config._acting_lag)
+        self._queued: list[Any] = []  # Actors that are newer than the one that acts, oldest first.
         self._random_steps, self._length = getattr(config, "random_steps", 0), config._block_length
 
         self._no_step = self._compiled.messages.no_step
@@ -261,11 +262,11 @@ class Learner:
             self._relabeller.seed = int(training.seed)
         if self._chunked:
             self._publish()
-            self._actor = self._published[0]
+            self._actor, *self._queued = [self._published[0]] * self.config._acting_lag
 
     def _open_to_user(self, realtime: bool, folder: own_folder.OwnFolder) -> None:
         self._realtime = parse("realtime", realtime, bool)
-        if self._realtime and not self._chunked:
+        if self._realtime and not getattr(self.config, "chunk_updates", 0):
             raise UsageError("realtime needs an off-policy agent with chunk_updates, such as 20.")
         self._own_steps, self._own_folder = own_loop.OwnSteps(self._spec), folder
         if isinstance(self._device, Direct):
@@ -354,7 +355,7 @@ class Learner:
             self._start_chunk(steps, cut, due, pace)
             return
         self._settle()
-        delay = getattr(config, "delay", 1)
+        delay = getattr(config, "_actor_delay", 1)
         same_actor = (self._updates + due) // delay == self._updates // delay
         if not (due and same_actor and self._overlaps):
             self._run(self._job(steps, cut, due, pace))
@@ -373,7 +374,8 @@ class Learner:
             due, said, self._skipped = 0, self._skipped, True
             if not said:
                 warn("Updates are slower than steps, so some are skipped. Lower updates_per_step.")
-        self._actor = self._published[0]
+        if not self._rows:  # One actor collects a whole rollout, wherever a checkpoint falls in it.
+            self._actor, *self._queued = *self._queued, self._published[0]
         self._background.start(self._job(steps, cut, due, pace))
         self._pacing.collecting()
 
@@ -455,6 +457,7 @@ class Learner:
         return {
             "carry": self._carry_arrays(),
             "actor": self._actor if self._chunked else None,
+            "queued": self._queued,
             "window": self._window and self._window.state,
             "chosen": self._chosen,
             "searching": self._searching,
@@ -467,12 +470,14 @@ class Learner:
         template |= {"searching": self._searching, "window": self._window and self._window.state}
         if self._chunked:
             template["actor"] = compiled.model.policy_weights(compiled.template.weights)
+            template["queued"] = [template["actor"]] * (self.config._acting_lag - 1)
         with checkpoints.fitting():
             apart = "rollout/", "goals/"
             own = arrays.fill(template, {k: named[k] for k in named if not k.startswith(apart)})
             self._device.change_buffer(lambda _: self._buffer.restore(rollout, checkpoints))
         self._take_over(own["training"], own["carry"])
         self._actor, self._searching = backend.to_host(own.get("actor")), own["searching"]
+        self._queued = backend.to_host(own.get("queued", []))
         if self._window:
             self._window.state = own["window"]
         if self._relabeller:

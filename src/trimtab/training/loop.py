@@ -43,6 +43,8 @@ def advance(
     while True:
         first = collector.first
         new = collector.advance(learner._act(collector.observations, first))
+        if collector.lost is not None:
+            learner._cut_episodes(collector.lost)
         learner._observe(new, first, collector.infos)
         if learner.step >= last_step or time.perf_counter() >= cutoff:
             return learner._flush()

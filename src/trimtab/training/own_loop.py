@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trimtab import masks
 from trimtab.agents.policy import PolicySpec
 from trimtab.config.common import Config, cap_defaults
 from trimtab.envs.batch import column
@@ -69,6 +70,11 @@ def whole_infos(info: Any, size: int) -> list[Any]:
 
 class OwnSteps:
     def __init__(self, spec: PolicySpec):
+        if spec.spaces.has_mask_beside:
+            raise UsageError(
+                f"This run took its action masks from the environment's {spec.spaces.mask}, and a "
+                "Learner takes them from the observation. Go on with trimtab.resume."
+            )
         self._spaces, self._size = spec.spaces, spec.config.num_envs
         self.first = np.ones(self._size, bool)  # Whether the next action is its episode's first.
         self._expected: Observations | None = self._spaces.zeros(self._size)
@@ -82,14 +88,14 @@ class OwnSteps:
             raise UsageError(f"The learner cannot act at step {step + 1:,}: {error}.") from None
         return batch
 
-    def _take(self, given: Any) -> tuple[Observations, bool]:
+    def _take(self, given: Any, over: Any = False) -> tuple[Observations, bool]:
         is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
         if is_pair and self._spaces.parts[0].path[:1] != (0,):  # Unless its space is a Tuple.
             raise Unusable("this is (observation, info); pass the observation alone")
         batch, single = self._spaces.take_any(given)
         if (size := len(next(iter(batch.values())))) != self._size:
             raise Unusable(f"it was given {size} observation(s), and num_envs is {self._size}")
-        return batch, single
+        return masks.added(self._spaces, batch, over=over), single
 
     def action(self, actions: np.ndarray) -> Any:
         space = self._spaces.action
@@ -108,7 +114,7 @@ class OwnSteps:
             terminated = column(terminated, "terminated", size) != 0
             ended = terminated | (column(truncated, "truncated", size) != 0)
             which = "in next_observation, "
-            following, _ = self._take(next_observation)
+            following, _ = self._take(next_observation, ended)
         except Unusable as error:
             raise UsageError(
                 f"The learner cannot store step {step + 1:,}: {which}{error}."

@@ -23,13 +23,13 @@ class Run:
     diagnostics: list[dict[str, float]] = field(repr=False)
     """The rows of diagnostics.csv."""
 
-    def value(self, observation: Any) -> Any:
+    def value(self, observation: Any, *, action_mask: Any = None) -> Any:
         """The lowest critic at the deterministic action, or V, in the environment's reward units.
 
         A float for one observation, an array for a batch. It includes future entropy where the
         agent's target does.
         """
-        return self.policy._value(observation)
+        return self.policy._value(observation, action_mask)
 
     def __fspath__(self) -> str:
         if self.path is None:

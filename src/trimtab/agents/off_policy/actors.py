@@ -3,18 +3,21 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 
 from trimtab import backend
 from trimtab.distributions.continuous import gaussian_parameters, squashed_gaussian
+from trimtab.distributions.discrete import Categorical
 from trimtab.types import Array
 
-Q = Callable[[Array], Array]  # Actions [B, A] → values [B]
+# From actions [B, A] to their values [B], or from None to the values [B, N] of all discrete ones.
+Q = Callable[[Array], Array]
 
 
 class Actor(Protocol):
     def outputs(self, actions: int) -> int:
-        """The width of the network's last layer."""
+        """The width of the network's last layer, for so many dimensions or discrete actions."""
 
     def mode(self, outputs: Array) -> Array:
         """The deterministic action [B, A]."""
@@ -24,6 +27,9 @@ class Actor(Protocol):
 
     def expected_value(self, outputs: Array, q: Q, key: Array) -> tuple[Array, Array]:
         """E q(a) and E log π(a) over a ~ π, each [B], with gradients for the outputs."""
+
+    def cloning_errors(self, outputs: Array, actions: Array) -> Array:
+        """How far the policy is from these actions [B, A]."""
 
 
 class Reparameterized(NamedTuple):
@@ -45,6 +51,40 @@ class Reparameterized(NamedTuple):
         actions, log_prob = self.draw(outputs, key)
         return q(actions), log_prob
 
+    def cloning_errors(self, outputs: Array, actions: Array) -> Array:
+        return (self.mode(outputs) - actions) ** 2
+
+
+class Discrete(NamedTuple):
+    """A softmax over the outputs, whose expectations are exact sums, or the highest of them."""
+
+    greedy: bool
+
+    def outputs(self, actions: int) -> int:
+        return actions
+
+    def _policy(self, outputs: Array) -> Categorical:
+        return Categorical(jax.nn.log_softmax(outputs)[:, None])
+
+    def mode(self, outputs: Array) -> Array:
+        return outputs.argmax(1, keepdims=True).astype(jnp.float32)
+
+    def sample(self, outputs: Array, key: Array) -> tuple[Array, Array]:
+        if self.greedy:
+            return self.mode(outputs), jnp.zeros(len(outputs), jnp.float32)
+        actions = (policy := self._policy(outputs)).sample(key)
+        return actions, policy.log_prob(actions)
+
+    def expected_value(self, outputs: Array, q: Q, key: Array) -> tuple[Array, Array]:
+        if self.greedy:
+            actions, log_prob = self.sample(outputs, key)
+            return q(actions), log_prob
+        policy = self._policy(outputs)
+        return policy.expect(q(None)[:, None]), -policy.entropy(key)
+
+    def cloning_errors(self, outputs: Array, actions: Array) -> Array:
+        return -self._policy(outputs).log_prob(actions)[:, None]
+
 
 def _deterministic(outputs: Array, key: Array) -> tuple[Array, Array]:
     """It reports log π = 0."""
@@ -56,7 +96,11 @@ def _gaussian(outputs: Array, key: Array) -> tuple[Array, Array]:
     return squashed_gaussian(mean, log_sigma, backend.normal(key, mean.shape))
 
 
-ACTORS: dict[str, Actor] = {
-    "deterministic": Reparameterized(1, _deterministic),
-    "gaussian": Reparameterized(2, _gaussian),
-}
+def choose(policy: str, discrete: bool) -> Actor:
+    if discrete:
+        return Discrete(greedy=policy == "greedy")
+    return (
+        Reparameterized(2, _gaussian)
+        if policy == "gaussian"
+        else Reparameterized(1, _deterministic)
+    )

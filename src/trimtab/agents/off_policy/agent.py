@@ -12,9 +12,10 @@ from trimtab.agents.off_policy import diagnostics
 from trimtab.agents.off_policy.model import Model, PolicyWeights, Weights
 from trimtab.agents.off_policy.update import TrainingState, init, update
 from trimtab.config.off_policy import OffPolicyConfig
+from trimtab.distributions.discrete import uniform_choice
 from trimtab.distributions.noise import ornstein_uhlenbeck
 from trimtab.networks.roles import update_normalizer
-from trimtab.replay import ring
+from trimtab.replay import prioritized, ring
 from trimtab.replay.hindsight import Hindsight
 from trimtab.replay.samplers import Sampler, Uniform, WithDemonstrations
 from trimtab.seeding import Stream
@@ -32,7 +33,15 @@ class Carry(NamedTuple):
 def _sampler(config: OffPolicyConfig, spaces: Spaces) -> Sampler:
     size, returns = config.batch_size - config._demonstrated, (config.n_step, config.gamma)
     uniform = Uniform(spaces, size, *returns, config.n_step_age)
-    own: Sampler = Hindsight(uniform, config.hindsight_share) if config.hindsight else uniform
+    source: Uniform | prioritized.Prioritized = uniform
+    if config.prioritized:
+        weights = config.priority_correction, config.priority_steps
+        source = prioritized.Prioritized(
+            uniform, config.priority_exponent, config.priority_floor, *weights
+        )
+    own: Sampler = (
+        Hindsight(uniform, source, config.hindsight_share) if config.hindsight else source
+    )
     if not config.demonstrations:
         return own
     return WithDemonstrations(
@@ -64,21 +73,27 @@ class OffPolicyAgent:
         noise_key, uniform_key = backend.split(
             backend.key(carry.seed, Stream.ACTING, carry.calls), 2
         )
-        inputs = self.model.inputs(actor.normalizer, observations)
+        seen = self.model.see(actor.normalizer, observations)
         if config.exploration == "policy":
-            actions, _ = self.model.sample(actor.net, inputs, noise_key)
+            actions, _ = self.model.sample(actor.net, seen, noise_key)
+        elif config.exploration == "epsilon":
+            left = jnp.maximum(1 - carry.calls * float(config.num_envs) / config.epsilon_steps, 0)
+            epsilon = config.epsilon + left * (1 - config.epsilon)
+            actions = self.model.epsilon_greedy(actor.net, seen, epsilon, noise_key)
         else:
             theta = config.ou_theta if config.exploration == "ou" else 1.0  # 1 forgets at once.
             drawn = backend.normal(noise_key, noise.shape)
             noise = jnp.where(first[:, None], 0.0, noise)
             noise = ornstein_uhlenbeck(noise, drawn, theta, config.exploration_sigma)
-            actions = jnp.clip(self.model.mode(actor.net, inputs) + noise, -1, 1)
+            actions = jnp.clip(self.model.mode(actor.net, seen) + noise, -1, 1)
         if drift is None:
             uniform = jax.random.uniform(uniform_key, (noise.size,), jnp.float32, -1, 1)
         else:
             kept = jnp.where(first[:, None], 0.0, config.random_correlation)
             drift = kept * drift + jnp.sqrt(1 - kept**2) * backend.normal(uniform_key, drift.shape)
             uniform = jax.lax.erf(drift.ravel() / 2**0.5)
+        if self.model.choices:
+            uniform = uniform_choice((uniform + 1) / 2, self.model.allowed(seen))
         actions = backend.once(jnp.where(random, uniform, actions.ravel())).reshape(noise.shape)
         return actions, actions, Carry(carry.seed, carry.calls + 1, noise, drift)
 
@@ -101,6 +116,8 @@ class OffPolicyAgent:
     ) -> tuple[Weights, Array, ring.Replay]:
         """Add steps to a ring, and to the statistics of observations and rewards."""
         config, normalizer, scale = self.config, weights.normalizer, weights.return_scale
+        if config.clip_rewards:
+            block = block._replace(rewards=jnp.clip(block.rewards, -1, 1))
         normalizer = update_normalizer(self.spaces, normalizer, block.observations, block.valid)
         if config.hindsight and DESIRED in normalizer:
             # One goal stands in for the other, so both share the statistics of both.
@@ -119,7 +136,10 @@ class OffPolicyAgent:
                 scale, ring.newest_rewards(replay), block.rewards, truncated, config.gamma
             )
         weights = weights._replace(normalizer=normalizer, return_scale=scale)
-        return weights, running, ring.store(self.spaces, replay, block)
+        replay = ring.store(self.spaces, replay, block)
+        if replay.priorities:
+            replay = prioritized.stored(self.spaces, replay, block.valid)
+        return weights, running, replay
 
     def update(self, state: State, pace: Array) -> State:
         training, replay = state

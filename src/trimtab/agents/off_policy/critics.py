@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 from trimtab import backend
 from trimtab.agents.off_policy import losses
-from trimtab.agents.off_policy.model import Model, TargetNetworks, Weights
+from trimtab.agents.off_policy.model import Model, Seen, TargetNetworks, Weights
 from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.distributions.noise import smooth
-from trimtab.networks.interface import Inputs
 from trimtab.networks.roles import Net
 from trimtab.replay.ring import Batch
 from trimtab.types import Array
@@ -17,8 +16,8 @@ from trimtab.types import Array
 class Critic(NamedTuple):
     """Its lists have an entry for each trained network: the critics, then V if there is one."""
 
-    values: Callable[[Model, Sequence[Net], Inputs], list[tuple[Array, Any]]]
-    """The outputs [B, O] in training mode, and the network's next state."""
+    values: Callable[[Model, Sequence[Net], Seen, Array], list[tuple[Array, Any]]]
+    """The outputs [B, O] for these actions in training mode, and the network's next state."""
     targets: Callable[[Model, Weights, TargetNetworks, Batch, Array], list[Array]]
     """y [B]"""
 
@@ -30,8 +29,8 @@ def choose(config: OffPolicyConfig) -> Critic:
     return Critic(_q, targets)
 
 
-def _q(model: Model, nets: Sequence[Net], inputs: Inputs) -> list[tuple[Array, Any]]:
-    return model.networks.apply_each("critic", nets, inputs, training=True)
+def _q(model: Model, nets: Sequence[Net], seen: Seen, actions: Array) -> list[tuple[Array, Any]]:
+    return model.critic_outputs(nets, seen, actions, training=True)
 
 
 def clipped_double_q_targets(
@@ -39,13 +38,15 @@ def clipped_double_q_targets(
 ) -> list[Array]:
     """TD3's and SAC's: every critic bootstraps from the lowest. With one critic it is DDPG's."""
     actors, critics = targets.actors or weights.actors, targets.critics or weights.critics
-    inputs = model.inputs(weights.normalizer, batch.next_observations)
-    next_value = _soft_value(model, weights, actors[0], critics, inputs, backend.subkey(key, 0))
+    if model.greedy:  # DQN's, in which a critic picks the next action too.
+        actors = weights.critics if model.config.double_q else critics
+    seen = model.see(weights.normalizer, batch.next_observations)
+    next_value = _soft_value(model, weights, actors[0], critics, seen, backend.subkey(key, 0))
     return [_bootstrap(model, weights, batch, next_value)] * len(critics)
 
 
 def _soft_value(
-    model: Model, weights: Weights, actor: Net, critics: Sequence[Net], inputs: Inputs, key: Array
+    model: Model, weights: Weights, actor: Net, critics: Sequence[Net], seen: Seen, key: Array
 ) -> Array:
     """min Q(s, a) − α log π(a|s) at a ~ π(s), with whichever of its terms are switched on."""
     config = model.config
@@ -55,9 +56,9 @@ def _soft_value(
         if config.target_smoothing:
             noise = backend.normal(smoothing_key, actions.shape)
             actions = smooth(actions, noise, config.smoothing_sigma, config.smoothing_clip)
-        return model.q(critics, inputs, actions)
+        return model.q(critics, seen, actions)
 
-    outputs, _ = model.apply("actor", actor, inputs)
+    outputs, _ = model.actor_outputs(actor, seen)
     value, log_prob = model.actor.expected_value(outputs, q, policy_key)
     return losses.soft_value(value, log_prob, model.alpha(weights)) if model.soft else value
 
@@ -72,14 +73,16 @@ def _double_q_targets(
 ) -> list[Array]:
     """Each of two critics bootstraps from the other, at its own actor's action."""
     actors, critics = targets.actors or weights.actors, targets.critics or weights.critics
-    inputs, key = model.inputs(weights.normalizer, batch.next_observations), backend.subkey(key, 0)
-    values = (_soft_value(model, weights, actors[i], [critics[1 - i]], inputs, key) for i in (0, 1))
+    seen, key = model.see(weights.normalizer, batch.next_observations), backend.subkey(key, 0)
+    values = (_soft_value(model, weights, actors[i], [critics[1 - i]], seen, key) for i in (0, 1))
     return [_bootstrap(model, weights, batch, value) for value in values]
 
 
-def _q_and_v(model: Model, nets: Sequence[Net], inputs: Inputs) -> list[tuple[Array, Any]]:
-    v = model.apply("value", nets[-1], inputs._replace(action=None), training=True)
-    return [*_q(model, nets[:-1], inputs), v]
+def _q_and_v(
+    model: Model, nets: Sequence[Net], seen: Seen, actions: Array
+) -> list[tuple[Array, Any]]:
+    v = model.apply("value", nets[-1], seen.inputs, training=True)
+    return [*_q(model, nets[:-1], seen, actions), v]
 
 
 def _state_value_targets(
@@ -87,9 +90,9 @@ def _state_value_targets(
 ) -> list[Array]:
     """The first SAC's: the critics bootstrap from V, and V learns their soft value."""
     (v,), actor, critics = targets.values or weights.values, weights.actors[0], weights.critics
-    now = model.inputs(weights.normalizer, batch.observations)
-    following = model.inputs(weights.normalizer, batch.next_observations)
-    next_value = model.head.value(model.apply("value", v, following)[0])
+    now = model.see(weights.normalizer, batch.observations)
+    following = model.see(weights.normalizer, batch.next_observations)
+    next_value = model.head.value(model.apply("value", v, following.inputs)[0])
     for_q = _bootstrap(model, weights, batch, next_value)
     for_v = _soft_value(model, weights, actor, critics, now, backend.subkey(key, 1))
     return [*[for_q] * len(critics), for_v]

@@ -29,25 +29,29 @@ def smoothing_gap(q: Callable[[Array], Array], actions: Array, sigma: Array, noi
 
 
 def measure(model: Model, state: TrainingState, buffer: Replay) -> dict[str, Array]:
-    """The policy's σ and the smoothing gap, on states from replay."""
+    """The policy's σ and the smoothing gap, or else the action gap, on states from replay."""
     weights = state.weights
     sample_key, noise_key = backend.split(
         backend.key(state.seed, Stream.DIAGNOSTICS, state.updates), 2
     )
     held = buffer.shown if buffer.shown and model.config.offline else buffer
     batch = Uniform(model.spaces, STATES, n_step=1, gamma=1.0).sample(held, sample_key)
-    inputs = model.inputs(weights.normalizer, batch.observations)
-    actions = model.mode(weights.actors[0], inputs)
+    seen = model.see(weights.normalizer, batch.observations)
+    if model.choices:
+        q, allowed = model.q(weights.critics[:1], seen, None), model.allowed(seen) > 0
+        gap = q.max(1, where=allowed, initial=-jnp.inf) - q.mean(1, where=allowed)
+        return {"action_gap": gap.mean() / model.reward_factor(weights)}
+    actions = model.mode(model.acting(weights)[0], seen)
     noise = jax.random.normal(noise_key, (NOISE_PAIRS, *actions.shape), jnp.float32)
     gap = smoothing_gap(
-        lambda actions: model.q(weights.critics[:1], inputs, actions),
+        lambda actions: model.q(weights.critics[:1], seen, actions),
         actions,
         model.config.smoothing_sigma,
         noise,
     )
     measured = {"smoothing_gap": gap / model.reward_factor(weights)}
-    if model.gaussian:
-        _, log_sigma = gaussian_parameters(model.apply("actor", weights.actors[0], inputs)[0])
+    if model.stochastic:
+        _, log_sigma = gaussian_parameters(model.actor_outputs(model.acting(weights)[0], seen)[0])
         measured["policy_sigma"] = jnp.exp(log_sigma).mean()
     return measured
 
@@ -56,16 +60,16 @@ def first_critic(
     model: Model, weights: Weights, observations: Observations, actions: Array
 ) -> Array:
     """Q₁(s, a) [B] in the environment's reward units."""
-    inputs = model.inputs(weights.normalizer, observations)
-    return model.q(weights.critics[:1], inputs, actions) / model.reward_factor(weights)
+    seen = model.see(weights.normalizer, observations)
+    return model.q(weights.critics[:1], seen, actions) / model.reward_factor(weights)
 
 
 def valued_policy(
     model: Model, weights: Weights, observations: Observations, seed: Array
 ) -> tuple[Array, Array]:
     """Actions of the policy that the critic values, and their entropy bonus in reward units."""
-    inputs = model.inputs(weights.normalizer, observations)
+    seen = model.see(weights.normalizer, observations)
     actions, log_prob = model.sample(
-        weights.actors[0], inputs, backend.key(seed, Stream.DIAGNOSTICS)
+        model.acting(weights)[0], seen, backend.key(seed, Stream.DIAGNOSTICS)
     )
     return actions, -model.alpha(weights) * model.soft * log_prob / model.reward_factor(weights)

@@ -28,13 +28,14 @@ class Head(Protocol):
 
 
 class Scalar(NamedTuple):
+    huber: bool
     outputs: int = 1
 
     def value(self, outputs: Array) -> Array:
         return outputs[:, 0]
 
     def loss(self, outputs: Array, targets: Array) -> Array:
-        return losses.squared_error(outputs[:, 0], targets)
+        return (losses.huber if self.huber else losses.squared_error)(outputs[:, 0], targets)
 
 
 class Categorical(NamedTuple):

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from trimtab.types import Array
 
@@ -28,6 +29,12 @@ def squared_error(values: Array, targets: Array) -> Array:
     """(Q − y)² for each transition, with y held constant."""
     _check_batch(values, targets)
     return (values - jax.lax.stop_gradient(targets)) ** 2
+
+
+def huber(values: Array, targets: Array) -> Array:
+    """½ (Q − y)² up to an error of 1, and |Q − y| − ½ beyond it, with y held constant."""
+    _check_batch(values, targets)
+    return optax.huber_loss(values, jax.lax.stop_gradient(targets))
 
 
 def actor_loss(values: Array) -> Array:

@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 
 from trimtab import backend, normalization
-from trimtab.agents.off_policy.actors import ACTORS
+from trimtab.action_spaces import choices
+from trimtab.agents.off_policy import actors
 from trimtab.agents.off_policy.heads import Categorical, Head, Scalar
 from trimtab.config.off_policy import OffPolicyConfig
+from trimtab.distributions.discrete import masked, uniform_choice
 from trimtab.networks.interface import Inputs, NetworkFactory, Role
 from trimtab.networks.roles import Net, Networks, Normalizer, init_normalizer
 from trimtab.networks.standard import Architecture, architecture
-from trimtab.spaces import Spaces
+from trimtab.spaces import MASK, Spaces
 from trimtab.types import Array, Observations
 
 
@@ -28,7 +30,7 @@ class PolicyWeights(NamedTuple):
 class Weights(NamedTuple):
     """All that an agent has learned. Field names are array names in policy files."""
 
-    actors: tuple[Net, ...]  # The first one acts.
+    actors: tuple[Net, ...]  # The first one acts. A greedy agent has none.
     critics: tuple[Net, ...]
     values: tuple[Net, ...]  # The V network, if there is one.
     log_alpha: Array
@@ -44,6 +46,13 @@ class TargetNetworks(NamedTuple):
     values: tuple[Net, ...]
 
 
+class Seen(NamedTuple):
+    """A batch of states."""
+
+    inputs: Inputs
+    mask: Array = None  # [B, N], if there are action masks.
+
+
 class Model:
     """Pure functions of `Weights`. It holds no arrays itself."""
 
@@ -51,19 +60,25 @@ class Model:
         self, config: OffPolicyConfig, spaces: Spaces, factory: NetworkFactory | None = None
     ):
         self.config, self.spaces = config, spaces
-        self.actor, self.gaussian = ACTORS[config.policy], config.policy == "gaussian"
-        outputs: dict[Role, int] = {"actor": self.actor.outputs(spaces.action.size)}
-        outputs["critic"] = self.head.outputs
+        self.choices = choices(spaces.action)  # With any, a critic has outputs for each action.
+        self.actor = actors.choose(config.policy, discrete=self.choices > 0)
+        self.stochastic, self.greedy = config.policy == "gaussian", config.policy == "greedy"
+        outputs: dict[Role, int] = {}
+        if not self.greedy:
+            outputs["actor"] = self.actor.outputs(self.choices or spaces.action.size)
+        outputs["critic"] = self.head.outputs * (self.choices or 1)
         if config.value_network:
             outputs["value"] = self.head.outputs
         architectures = {role: self._architecture(role, n) for role, n in outputs.items()}
         self.networks = Networks(spaces, architectures, factory, config.critic_only)
-        self.inputs, self.apply = self.networks.inputs, self.networks.apply
+        self.apply = self.networks.apply
 
     @property
     def head(self) -> Head:
         config = self.config
-        return Categorical(config.bins, config.reward_scale) if config.bins else Scalar()
+        return (
+            Categorical(config.bins, config.reward_scale) if config.bins else Scalar(config.huber)
+        )
 
     def _architecture(self, role: Role, outputs: int) -> Architecture:
         config = self.config
@@ -72,7 +87,7 @@ class Model:
             (config.actor_hidden or config.hidden) if role == "actor" else config.hidden,
             outputs,
             activation=config.activation,
-            action_layer=config.action_layer if role == "critic" else None,
+            action_layer=config.action_layer if role == "critic" and not self.choices else None,
             batch_norm=config.batch_norm,
             layer_norm=config.layer_norm,
             last_layer_init=config.last_layer_init,
@@ -86,7 +101,9 @@ class Model:
 
         actor_key, critic_key, value_key = backend.split(key, 3)
         return Weights(
-            actors=nets("actor", actor_key, 2 if config.critic_target == "crossed" else 1),
+            actors=nets(
+                "actor", actor_key, (config.critic_target == "crossed") + (not self.greedy)
+            ),
             critics=nets("critic", critic_key, config.critics),
             values=nets("value", value_key, config.value_network),
             log_alpha=jnp.log(jnp.float32(config.alpha if config.entropy == "learned" else 1)),
@@ -108,43 +125,87 @@ class Model:
             values=weights.values if config.target_critic else (),
         )
 
+    def acting(self, weights: Weights) -> tuple[Net, ...]:
+        """The networks that choose actions."""
+        return weights.critics[:1] if self.greedy else weights.actors
+
     def evaluated(self, training: Any) -> Weights:
         weights = training.weights
-        return weights._replace(actors=training.average or weights.actors)
+        nets = training.average or self.acting(weights)
+        if self.greedy:
+            return weights._replace(critics=nets + weights.critics[1:])
+        return weights._replace(actors=nets)
 
     def policy_weights(self, weights: Weights) -> PolicyWeights:
-        return PolicyWeights(weights.actors[0], weights.normalizer)
+        return PolicyWeights(self.acting(weights)[0], weights.normalizer)
+
+    def see(self, normalizer: Normalizer, observations: Observations) -> Seen:
+        return Seen(self.networks.inputs(normalizer, observations), observations.get(MASK))
 
     def action(self, actor: PolicyWeights, observations: Observations) -> Array:
-        return self.mode(actor.net, self.inputs(actor.normalizer, observations))
+        return self.mode(actor.net, self.see(actor.normalizer, observations))
 
     def next_memory(self, actor: PolicyWeights, observations: Observations) -> None:
         """It has no recurrent state."""
 
     def sampled_action(self, actor: PolicyWeights, observations: Observations, key: Array) -> Array:
-        """A Gaussian policy's own draw, or a deterministic one's action with Gaussian noise."""
-        actions, _ = self.sample(actor.net, self.inputs(actor.normalizer, observations), key)
-        if self.gaussian:
+        """A stochastic policy's own draw, or any other's action with its kind of exploration."""
+        seen = self.see(actor.normalizer, observations)
+        if self.greedy:
+            return self.epsilon_greedy(actor.net, seen, self.config.eval_epsilon, key)
+        actions, _ = self.sample(actor.net, seen, key)
+        if self.stochastic:
             return actions
         noise = jax.random.normal(key, actions.shape, jnp.float32)
         return jnp.clip(actions + self.config.exploration_sigma * noise, -1, 1)
 
-    def q(self, critics: Sequence[Net], inputs: Inputs, actions: Array) -> Array:
-        """The lowest Q(s, a) [B] of these critics, by their running statistics."""
-        each = self.networks.apply_each("critic", critics, self.with_actions(inputs, actions))
-        return functools.reduce(jnp.minimum, [self.head.value(outputs) for outputs, _ in each])
+    def allowed(self, seen: Seen) -> Array:
+        """The mask [B, N] of discrete actions, also where the environment gives none."""
+        everything = jnp.ones((len(seen.inputs.vector), self.choices), jnp.uint8)
+        return everything if seen.mask is None else seen.mask
 
-    def with_actions(self, inputs: Inputs, actions: Array) -> Inputs:
-        """The critics' inputs."""
-        scale = self.config.action_scale
-        return inputs._replace(action=actions if scale == 1 else scale * actions)
+    def epsilon_greedy(self, actor: Net, seen: Seen, epsilon: Array, key: Array) -> Array:
+        best = self.mode(actor, seen)[:, 0]
+        chances, shares = jax.random.uniform(key, (2, len(best)), jnp.float32)
+        random = uniform_choice(shares, self.allowed(seen))
+        return jnp.where(chances < epsilon, random, best)[:, None]
 
-    def mode(self, actor: Net, inputs: Inputs) -> Array:
+    def critic_outputs(
+        self, critics: Sequence[Net], seen: Seen, actions: Array, training: bool = False
+    ) -> list[tuple[Array, Any]]:
+        """Each critic's outputs [B, O] for these actions, and its next state. Without actions, the
+        outputs are those of all discrete ones [B · N, O]."""
+        inputs, scale = seen.inputs, self.config.action_scale
+        if not self.choices:
+            inputs = inputs._replace(action=actions if scale == 1 else scale * actions)
+        each = self.networks.apply_each("critic", critics, inputs, training)
+        return [(self._of(outputs, actions), state) for outputs, state in each]
+
+    def _of(self, outputs: Array, actions: Array) -> Array:
+        if not self.choices or actions is None:
+            return outputs.reshape(-1, self.head.outputs)
+        chosen = actions == jnp.arange(self.choices)[None]
+        return jnp.where(chosen[..., None], outputs.reshape(*chosen.shape, -1), 0).sum(1)
+
+    def q(self, critics: Sequence[Net], seen: Seen, actions: Array) -> Array:
+        """The lowest Q(s, a) of these critics, by their running statistics. See `actors.Q`."""
+        each = self.critic_outputs(critics, seen, actions)
+        lowest = functools.reduce(jnp.minimum, [self.head.value(outputs) for outputs, _ in each])
+        return lowest.reshape(-1, self.choices) if actions is None else lowest
+
+    def actor_outputs(self, actor: Net, seen: Seen, training: bool = False) -> tuple[Array, Any]:
+        """What the `Actor` reads, and the network's next state. A greedy one reads Q."""
+        if self.greedy:
+            return masked(self.q([actor], seen, None), seen.mask), actor.state
+        outputs, state = self.apply("actor", actor, seen.inputs, training)
+        return masked(outputs, seen.mask), state
+
+    def mode(self, actor: Net, seen: Seen) -> Array:
         """The deterministic action [B, A]."""
-        return self.actor.mode(self.apply("actor", actor, inputs)[0])
+        return self.actor.mode(self.actor_outputs(actor, seen)[0])
 
-    def sample(self, actor: Net, inputs: Inputs, key: Array) -> tuple[Array, Array]:
-        return self.actor.sample(self.apply("actor", actor, inputs)[0], key)
+    def sample(self, actor: Net, seen: Seen, key: Array) -> tuple[Array, Array]:
+        return self.actor.sample(self.actor_outputs(actor, seen)[0], key)
 
     def alpha(self, weights: Weights) -> Array:
         learned = self.config.entropy == "learned"
@@ -164,6 +225,6 @@ class Model:
 
     def value(self, weights: Weights, observations: Observations) -> Array:
         """The lowest critic at the deterministic action [B], in the environment's units."""
-        inputs = self.inputs(weights.normalizer, observations)
-        actions = self.mode(weights.actors[0], inputs)
-        return self.q(weights.critics, inputs, actions) / self.reward_factor(weights)
+        seen = self.see(weights.normalizer, observations)
+        actions = self.mode(self.acting(weights)[0], seen)
+        return self.q(weights.critics, seen, actions) / self.reward_factor(weights)

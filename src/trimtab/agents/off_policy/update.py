@@ -8,17 +8,15 @@ import jax.numpy as jnp
 import optax
 
 from trimtab import backend
-from trimtab.agents.off_policy import critics, losses
-from trimtab.agents.off_policy.model import Model, TargetNetworks, Weights
+from trimtab.agents import staleness
+from trimtab.agents.off_policy import critics, losses, optimizers
+from trimtab.agents.off_policy.model import Model, Seen, TargetNetworks, Weights
 from trimtab.kernels import steps
-from trimtab.networks.interface import Inputs
 from trimtab.networks.roles import Net
 from trimtab.networks.standard import with_unit_weights
 from trimtab.replay.ring import Batch
 from trimtab.seeding import Stream
 from trimtab.types import Array, Metrics
-
-_ADAM = optax.scale_by_adam()
 
 
 class TrainingState(NamedTuple):
@@ -34,6 +32,7 @@ class TrainingState(NamedTuple):
     updates: Array
     metrics: Metrics  # Moving averages over about a hundred updates.
     average: tuple[Net, ...] = ()  # Of the actors, for evaluation. Empty without average_actor.
+    past: staleness.Past | None = None  # Of the critics, with a gradient_lag.
 
 
 def update(
@@ -41,20 +40,21 @@ def update(
 ) -> tuple[TrainingState, Array]:
     """TD3's Algorithm 1. Also returns the absolute TD errors [B]."""
     config, critic = model.config, critics.choose(model.config)
-    inputs = model.inputs(state.weights.normalizer, batch.observations)
+    seen = model.see(state.weights.normalizer, batch.observations)
 
     # y = r + γ min Q′(s′, π′(s′) + ε)
     y = critic.targets(model, state.weights, state.targets, batch, key)
 
     # θ ← argmin mean (Q(s, a) − y)²
-    state, errors = update_critics(model, critic, state, inputs, batch, y, pace * config.critic_lr)
+    state, errors = update_critics(model, critic, state, seen, batch, y, pace * config.critic_lr)
 
     def delayed(state: TrainingState) -> TrainingState:
         # φ ← argmax mean Q(s, π(s))
         actor_key, rate = backend.subkey(key, 2), pace * config.actor_lr
-        state, log_prob = update_actors(model, state, inputs, batch.actions, actor_key, rate)
+        if not model.greedy:
+            state, log_prob = update_actors(model, state, seen, batch.actions, actor_key, rate)
         if config.entropy == "learned":
-            state = update_temperature(model, state, log_prob, pace)
+            state = update_temperature(model, state, log_prob, pace, seen)
         # θ′ ← τθ + (1 − τ)θ′, and φ′ likewise
         return update_average(model, update_target_networks(model, state))
 
@@ -67,16 +67,16 @@ def update_critics(
     model: Model,
     critic: critics.Critic,
     state: TrainingState,
-    inputs: Inputs,
+    seen: Seen,
     batch: Batch,
     y: list[Array],
     learning_rate: Array,
 ) -> tuple[TrainingState, Array]:
     config, weights = model.config, state.weights
-    nets, inputs = weights.critics + weights.values, model.with_actions(inputs, batch.actions)
+    nets = weights.critics + weights.values
 
     def loss(params: tuple[Any, ...]) -> tuple[Array, Any]:
-        found = critic.values(model, _with(nets, params), inputs)
+        found = critic.values(model, _with(nets, params), seen, batch.actions)
         outputs, states = zip(*found, strict=True)
         terms = [model.head.loss(one, target) for one, target in zip(outputs, y, strict=True)]
         if batch.weights is not None:
@@ -84,17 +84,19 @@ def update_critics(
         return sum(term.mean() for term in terms), (model.head.value(outputs[0]), states)
 
     params = _params(nets)
-    (total, (q, states)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+    lagging, past = staleness.exchanged(state.past, params)
+    (total, (q, states)), gradients = jax.value_and_grad(loss, has_aux=True)(lagging)
     if not backend.is_off(config.critic_l2):
         gradients = jax.tree.map(
             lambda g, p: g + config.critic_l2 * p if p.ndim > 1 else g, gradients, params
         )
-    params, adam = _descend(model, params, gradients, state.critic_adam, learning_rate)
+    params, adam = optimizers.descend(model, params, gradients, state.critic_adam, learning_rate)
     nets = tuple(map(Net, _projected(model, params), states))
     metrics = {"critic_loss": total / len(nets), "q": q.mean() / model.reward_factor(weights)}
     state = state._replace(
         weights=weights._replace(critics=nets[: config.critics], values=nets[config.critics :]),
         critic_adam=adam,
+        past=past,
         updates=state.updates + 1,
         metrics=_average(state.metrics, metrics, adam.count),
     )
@@ -104,7 +106,7 @@ def update_critics(
 def update_actors(
     model: Model,
     state: TrainingState,
-    inputs: Inputs,
+    seen: Seen,
     actions: Array,
     key: Array,
     learning_rate: Array,
@@ -115,11 +117,11 @@ def update_actors(
 
     def own_loss(actor: Net, i: int) -> tuple[Array, tuple[Array, Array], Any]:
         ascended = weights.critics if config.actor_ascends == "min" else [weights.critics[i]]
-        outputs, net_state = model.apply("actor", actor, inputs, training=True)
-        critic = functools.partial(model.q, ascended, inputs)
+        outputs, net_state = model.actor_outputs(actor, seen, training=True)
+        critic = functools.partial(model.q, ascended, seen)
         q, log_prob = model.actor.expected_value(outputs, critic, key)
         value = q if config.entropy == "none" else losses.soft_value(q, log_prob, alpha)
-        loss, errors = losses.actor_loss(value), (model.actor.mode(outputs) - actions)[shown] ** 2
+        loss, errors = losses.actor_loss(value), model.actor.cloning_errors(outputs, actions)[shown]
         if not backend.is_off(config.cloning):
             left = jnp.maximum(1 - state.updates / config._cloning_span, 0)
             loss = losses.with_cloning(loss, q, errors, left * config.cloning)
@@ -132,7 +134,7 @@ def update_actors(
 
     params = _params(weights.actors)
     (total, (log_prob, errors, states)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
-    params, adam = _descend(model, params, gradients, state.actor_adam, learning_rate)
+    params, adam = optimizers.descend(model, params, gradients, state.actor_adam, learning_rate)
     metrics = {"actor_loss": total / len(params), "entropy": -log_prob.mean(), "alpha": alpha}
     metrics |= {"cloning_loss": errors.mean()} if errors.size else {}
     state = state._replace(
@@ -144,15 +146,20 @@ def update_actors(
 
 
 def update_temperature(
-    model: Model, state: TrainingState, log_prob: Array, pace: Array
+    model: Model, state: TrainingState, log_prob: Array, pace: Array, seen: Seen
 ) -> TrainingState:
     config, log_alpha = model.config, state.weights.log_alpha
-    target, learning_rate = config.target_entropy, pace * config.alpha_lr
+    target: Array = config.target_entropy
+    learning_rate = pace * config.alpha_lr
     if not backend.is_off(config.extra_entropy):
         target, learning_rate = target + pace * config.extra_entropy, config.alpha_lr
     target *= model.spaces.action.size
+    if model.choices:
+        target = config.entropy_share * jnp.log(model.allowed(seen).sum(1, jnp.float32)).mean()
     gradient = jax.grad(losses.temperature_loss)(log_alpha, log_prob, target)
-    log_alpha, adam = _descend(model, log_alpha, gradient, state.alpha_adam, learning_rate)
+    log_alpha, adam = optimizers.descend(
+        model, log_alpha, gradient, state.alpha_adam, learning_rate
+    )
     return state._replace(weights=state.weights._replace(log_alpha=log_alpha), alpha_adam=adam)
 
 
@@ -168,26 +175,29 @@ def update_average(model: Model, state: TrainingState) -> TrainingState:
         return state
     span = jnp.minimum(model.config.average_actor, state.updates / 10)
     step = jnp.minimum(model.config.delay / span, 1)
-    return state._replace(average=_follow(model, step, state.weights.actors, state.average))
+    return state._replace(average=_follow(model, step, model.acting(state.weights), state.average))
 
 
 def init(model: Model, seed: Array, weights: Weights | None = None) -> TrainingState:
     if weights is None:
         weights = model.init(backend.key(seed, Stream.INITIALIZATION))
-    names = ["critic_loss", "q", "actor_loss"] + ["entropy"] * model.gaussian
+    names = (
+        ["critic_loss", "q"] + ["actor_loss"] * (not model.greedy) + ["entropy"] * model.stochastic
+    )
     names += ["alpha"] * (model.config.entropy != "none")
-    names += ["cloning_loss"] * bool(model.config.demonstrations)
+    names += ["cloning_loss"] * bool(model.config.demonstrations and not model.greedy)
     return TrainingState(
         weights,
         targets=model.followed(weights),
-        actor_adam=_ADAM.init(_params(weights.actors)),
-        critic_adam=_ADAM.init(_params(weights.critics + weights.values)),
-        alpha_adam=_ADAM.init(weights.log_alpha),
+        actor_adam=optimizers.init(_params(weights.actors)),
+        critic_adam=optimizers.init(_params(weights.critics + weights.values)),
+        alpha_adam=optimizers.init(weights.log_alpha),
         running_returns=jnp.zeros(model.config.num_envs, jnp.float32),
         seed=jnp.asarray(seed, jnp.uint32),
         updates=jnp.int32(0),
         metrics={name: jnp.float32(0) for name in names},
-        average=weights.actors if model.config.average_actor else (),
+        average=model.acting(weights) if model.config.average_actor else (),
+        past=staleness.init(_params(weights.critics + weights.values), model.config.gradient_lag),
     )
 
 
@@ -211,15 +221,6 @@ def _projected(model: Model, params: tuple[Any, ...]) -> tuple[Any, ...]:
     return (
         tuple(map(with_unit_weights, params)) if model.config.weight_norm and built_in else params
     )
-
-
-def _descend(
-    model: Model, params: Any, gradients: Any, adam: Any, learning_rate: Array
-) -> tuple[Any, Any]:
-    if model.networks.native:
-        return steps.adam(params, gradients, adam, learning_rate)
-    directions, adam = _ADAM.update(gradients, adam)
-    return optax.tree.add_scale(params, -learning_rate, directions), adam
 
 
 def _average(averages: Metrics, new: Metrics, count: Array) -> Metrics:

@@ -23,12 +23,12 @@ class Params(NamedTuple):
     value: Any
 
 
-def _params(config: OnPolicyConfig, weights: Weights) -> Params:
+def params_of(config: OnPolicyConfig, weights: Weights) -> Params:
     actor = None if config._natural else weights.actor.trained
     return Params(actor, None if weights.value is None else weights.value.params)
 
 
-def _with(weights: Weights, params: Params) -> Weights:
+def with_params(weights: Weights, params: Params) -> Weights:
     actor, value = weights.actor, weights.value
     return weights._replace(
         actor=actor if params.actor is None else actor.with_trained(params.actor),
@@ -51,17 +51,26 @@ def optimizer(config: OnPolicyConfig) -> optax.GradientTransformation:
 
 
 def init(config: OnPolicyConfig, weights: Weights) -> Any:
-    return optimizer(config).init(_params(config, weights))
+    return optimizer(config).init(params_of(config, weights))
 
 
 def descend(
-    model: Model, weights: Weights, optimizer_state: Any, batch: Batch, pace: Array, key: Array
+    model: Model,
+    weights: Weights,
+    optimizer_state: Any,
+    batch: Batch,
+    pace: Array,
+    key: Array,
+    at: Params | None = None,
 ) -> tuple[Weights, Any, Metrics]:
-    """One step on the whole batch. `pace` multiplies the learning rates."""
+    """One step on the whole batch. `pace` multiplies the learning rates. The gradient is taken `at`
+    other params, if those are given."""
     config = model.config
 
     def loss(params: Params) -> tuple[Array, Metrics]:
-        policy, values = model.predict(_with(weights, params), batch.observations, batch.known)
+        policy, values = model.predict(
+            with_params(weights, params), batch.observations, batch.known
+        )
         error, metrics = value_loss(values, batch)
         if config._natural:
             return error, metrics
@@ -71,12 +80,12 @@ def descend(
     def step(params: Any, directions: Any, rate: float) -> Any:
         return optax.tree.add_scale(params, -pace * rate, directions)
 
-    params = _params(config, weights)
-    gradients, metrics = jax.grad(loss, has_aux=True)(params)
+    params = params_of(config, weights)
+    gradients, metrics = jax.grad(loss, has_aux=True)(at or params)
     directions, optimizer_state = optimizer(config).update(gradients, optimizer_state)
     critic_lr = config.actor_lr if config.critic_lr is None else config.critic_lr
     params = Params(*map(step, params, directions, (config.actor_lr, critic_lr)))
-    return _with(weights, params), optimizer_state, metrics
+    return with_params(weights, params), optimizer_state, metrics
 
 
 def minibatches(key: Array, size: int, batch_size: int, epochs: int) -> Array:

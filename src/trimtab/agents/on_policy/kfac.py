@@ -84,7 +84,7 @@ def policy_direction(model: Model, actor: Actor, batch: Batch, gradient: Any, ke
     head, damping = model.head, model.config.damping
     architecture = model.networks.architectures["actor"]
     inputs = model.inputs(actor, batch.observations)
-    parameters = model.parameters(actor, model.outputs(actor, inputs))
+    parameters = model.parameters(actor, model.outputs(actor, inputs), batch.observations)
     # Fresh samples: the actions taken are correlated with the advantages in the gradient.
     draws = head.distribution(parameters).sample(key)
     scores = jax.grad(lambda p: head.distribution(p).log_prob(draws).sum())(parameters)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from trimtab import backend, normalization
 from trimtab.config.on_policy import OnPolicyConfig
+from trimtab.distributions.discrete import masked
 from trimtab.distributions.head import head_for
 from trimtab.distributions.interface import Distribution
 from trimtab.errors import UsageError
@@ -14,7 +15,7 @@ from trimtab.networks.gru import Gru
 from trimtab.networks.interface import Inputs, NetworkFactory, Role
 from trimtab.networks.roles import Net, Networks, Normalizer, init_normalizer
 from trimtab.networks.standard import Architecture, architecture
-from trimtab.spaces import Spaces
+from trimtab.spaces import MASK, Spaces
 from trimtab.types import Array, Observations
 from trimtab.window import MEMORY
 
@@ -77,9 +78,8 @@ class Model:
 
     @property
     def for_updates(self) -> "Model":
-        """A natural step needs forward-mode derivatives, which the native kernels lack. With
-        images, the convolutions take nearly all the time, and lose some to the kernels' threads."""
-        if not (self.networks.native and (self.config._natural or self.spaces.has_images)):
+        """A natural step needs forward-mode derivatives, which the native kernels lack."""
+        if not (self.networks.native and self.config._natural):
             return self
         model = copy.copy(self)
         model.networks = self.networks.on_xla()
@@ -130,14 +130,15 @@ class Model:
     def outputs(self, actor: Actor, inputs: Inputs) -> Array:
         return self.networks.apply("actor", actor.net, inputs)[0]
 
-    def parameters(self, actor: Actor, outputs: Array) -> Array:
+    def parameters(self, actor: Actor, outputs: Array, observations: Observations) -> Array:
         """What the head reads [B, P]."""
         free = jnp.broadcast_to(actor.spreads, (len(outputs), self._free))
-        return jnp.concatenate([outputs[:, : self._from_state], free], axis=1)
+        parameters = jnp.concatenate([outputs[:, : self._from_state], free], axis=1)
+        return masked(parameters, observations.get(MASK))
 
     def policy(self, actor: Actor, observations: Observations) -> Distribution:
         outputs = self.outputs(actor, self.inputs(actor, observations))
-        return self.head.distribution(self.parameters(actor, outputs))
+        return self.head.distribution(self.parameters(actor, outputs, observations))
 
     def predict(
         self, weights: Weights, observations: Observations, known: Array = None
@@ -147,7 +148,8 @@ class Model:
         outputs = values = self.outputs(weights.actor, inputs)
         if weights.value is not None:
             values, _ = self.networks.apply("value", weights.value, inputs)
-        return self.head.distribution(self.parameters(weights.actor, outputs)), values[:, -1]
+        parameters = self.parameters(weights.actor, outputs, observations)
+        return self.head.distribution(parameters), values[:, -1]
 
     def reward_factor(self, weights: Weights) -> Array:
         """The learner's units per unit of the environment's reward."""

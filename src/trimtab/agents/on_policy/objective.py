@@ -64,6 +64,11 @@ def standardize(values: Array, valid: Array) -> Array:
     return jnp.where(valid.sum() > 1, scaled, values)
 
 
+def softened(advantages: Array, log_probs: Array) -> Array:
+    """A π / (π + ε), with which the gradient is that of GA3C's A log(π + ε). Both are [B]."""
+    return advantages * jax.nn.sigmoid(log_probs - jnp.log(1e-6))
+
+
 def surrogate(ratios: Array, advantages: Array, clip_range: float | None) -> Array:
     """ρA, or PPO's min(ρA, clip(ρ)A), for ratios ρ = π / π_old [B].
 

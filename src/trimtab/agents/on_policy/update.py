@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import optax
 
 from trimtab import backend, normalization
+from trimtab.action_spaces import choices
+from trimtab.agents import staleness
 from trimtab.agents.on_policy import first_order, kfac, natural, objective
 from trimtab.agents.on_policy.model import Model, Weights
 from trimtab.agents.on_policy.objective import Batch, Rollout
@@ -25,6 +27,7 @@ class TrainingState(NamedTuple):
     seed: Array
     updates: Array
     metrics: Metrics  # Of the latest update.
+    past: staleness.Past | None = None  # With a gradient_lag.
 
 
 def init(model: Model, seed: Array, weights: Weights | None = None) -> TrainingState:
@@ -43,6 +46,7 @@ def init(model: Model, seed: Array, weights: Weights | None = None) -> TrainingS
         seed=jnp.asarray(seed, jnp.uint32),
         updates=jnp.int32(0),
         metrics={name: jnp.float32(0) for name in names},
+        past=staleness.init(first_order.params_of(config, weights), config.gradient_lag),
     )
 
 
@@ -57,29 +61,63 @@ def update(model: Model, state: TrainingState, rollout: Rollout, pace: Array) ->
         )
         weights = weights._replace(return_scale=scale)
     factor = model.reward_factor(weights)
-    batch = prepare(model, weights, rollout._replace(rewards=rewards * factor))
+    rollout = rollout._replace(rewards=rewards * factor)
 
     key = backend.key(state.seed, Stream.UPDATES, state.updates)
-    new, optimizer_state, metrics = _STEPS[config.policy_step](
-        model, weights, state.optimizer_state, batch, pace, key
-    )
+    learn = _stale_gradients if config.gradient_lag else _step
+    state = learn(model, state._replace(weights=weights), rollout, pace, key)
 
-    value = objective.mean(batch.returns - batch.advantages, batch.valid) / factor
-    metrics |= {"value": value, "pace": jnp.float32(pace)}
-    if "kl" in state.metrics:
-        metrics["kl"] = natural.divergence(model, weights.actor, new.actor, batch)
+    new, metrics = state.weights, state.metrics
+    metrics = metrics | {"value": metrics["value"] / factor, "pace": jnp.float32(pace)}
     # Only now, so that the step saw the policy exactly as it had acted.
     normalizer = update_normalizer(
         model.spaces, new.actor.normalizer, rollout.observations, rollout.valid
     )
-    new = new._replace(actor=new.actor._replace(normalizer=normalizer))
-    return TrainingState(
-        new, optimizer_state, running, jnp.int32(0), state.seed, state.updates + 1, metrics
+    return state._replace(
+        weights=new._replace(actor=new.actor._replace(normalizer=normalizer)),
+        running_returns=running,
+        rows=jnp.int32(0),
+        updates=state.updates + 1,
+        metrics=metrics,
     )
 
 
-def prepare(model: Model, weights: Weights, rollout: Rollout) -> Batch:
-    """Add what the weights that acted make of each step."""
+def _step(
+    model: Model, state: TrainingState, rollout: Rollout, pace: Array, key: Array
+) -> TrainingState:
+    config, weights = model.config, state.weights
+    batch, value = prepare(model, weights, rollout)
+    new, optimizer_state, metrics = _STEPS[config.policy_step](
+        model, weights, state.optimizer_state, batch, pace, key
+    )
+    metrics = state.metrics | metrics | {"value": value}
+    if "kl" in metrics:
+        metrics["kl"] = natural.divergence(model, weights.actor, new.actor, batch)
+    return state._replace(weights=new, optimizer_state=optimizer_state, metrics=metrics)
+
+
+def _stale_gradients(
+    model: Model, state: TrainingState, rollout: Rollout, pace: Array, key: Array
+) -> TrainingState:
+    """A3C's: the environments take turns, each with a gradient from the weights of a lag ago."""
+
+    def turn(state: TrainingState, own: Rollout) -> tuple[TrainingState, Metrics]:
+        weights = state.weights
+        old, past = staleness.exchanged(state.past, first_order.params_of(model.config, weights))
+        batch, value = prepare(model, first_order.with_params(weights, old), own)
+        new, optimizer_state, metrics = first_order.descend(
+            model, weights, state.optimizer_state, batch, pace, key, old
+        )
+        state = state._replace(weights=new, optimizer_state=optimizer_state, past=past)
+        return state, metrics | {"value": value}
+
+    columns = jax.tree.map(lambda x: x.swapaxes(0, 1)[:, :, None], rollout)
+    state, metrics = jax.lax.scan(turn, state, columns)
+    return state._replace(metrics=state.metrics | jax.tree.map(jnp.mean, metrics))
+
+
+def prepare(model: Model, weights: Weights, rollout: Rollout) -> tuple[Batch, Array]:
+    """Add what these weights make of each step. Also returns the mean of V."""
     config = model.config
     flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout)
 
@@ -104,7 +142,10 @@ def prepare(model: Model, weights: Weights, rollout: Rollout) -> Batch:
         known = jnp.pad(
             (rollout.ended | ~rollout.valid)[:-1], ((1, 0), (0, 0)), constant_values=True
         )
-    return Batch(flat.observations, flat.draws, log_probs, advantages, returns, flat.valid, known)
+    if config.acting_lag and config.policy_step == "gradient" and choices(model.spaces.action):
+        advantages = objective.softened(advantages, log_probs)
+    batch = Batch(flat.observations, flat.draws, log_probs, advantages, returns, flat.valid, known)
+    return batch, objective.mean(values, flat.valid)
 
 
 def _trust_region(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.action_spaces import ActionBox, ActionGrid, Path, leaves
+from trimtab.agents.off_policy.heads import Categorical
 from trimtab.agents.on_policy.model import Model as OnPolicyModel
 from trimtab.distributions.discrete import padded_columns
 from trimtab.distributions.head import Head
@@ -15,18 +16,32 @@ def output_name(path: Path) -> str:
     return "/".join(["action", *map(str, path)])
 
 
-def write_action(op: Graph, model: Any, outputs: str) -> str:
+def write_action(op: Graph, model: Any, outputs: str, mask: str | None) -> str:
     """An output for each part of the action. Returns the action in the learner's units."""
     spaces = list(leaves(model.spaces.action))
     heads = getattr(model.head, "heads", [model.head]) if isinstance(model, OnPolicyModel) else []
     start, found = 0, []
     for i, (path, space) in enumerate(spaces):
-        width = heads[i].locations if heads else space.size
-        own = op.columns(outputs, start, width)
-        x, start = _mode(op, heads[i], own) if heads else op("Tanh", own), start + width
+        width = heads[i].locations if heads else model.choices or space.size
+        own = op.columns(outputs if heads else _scores(op, model, outputs), start, width)
+        if mask:
+            own = op("Where", op.cast(op("Flatten", mask, axis=1), "bool"), own, -np.inf)
+        if heads:
+            x = _mode(op, heads[i], own)
+        else:
+            x = op("ArgMax", own, axis=1) if model.choices else op("Tanh", own)
+        start += width
         found.append(op.cast(x, "float32"))
         op("Reshape", _scaled(op, space, x), [-1, *space.shape], output=output_name(path))
     return op("Concat", *found, axis=1)
+
+
+def _scores(op: Graph, model: Any, outputs: str) -> str:
+    """An off-policy actor's outputs, or what a greedy critic's say of each action."""
+    if not (model.greedy and isinstance(model.head, Categorical)):
+        return outputs
+    chances = op("Softmax", op("Reshape", outputs, [0, model.choices, -1]), axis=2)
+    return op("MatMul", chances, np.linspace(-1, 1, model.head.outputs))
 
 
 def _scaled(op: Graph, space: ActionBox | ActionGrid, x: str) -> str:

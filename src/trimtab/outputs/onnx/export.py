@@ -5,8 +5,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import trimtab
-from trimtab import backend
+from trimtab import backend, masks
 from trimtab.action_spaces import ActionGrid, leaves
 from trimtab.agents.policy import Policy, PolicySpec
 from trimtab.envs import atari, cautions
@@ -61,7 +63,9 @@ class _Signature:
             (output_name(path), "int64" if isinstance(one, ActionGrid) else "float32", one.shape)
             for path, one in leaves(spec.spaces.action)
         ]
-        ours = []
+        ours: list[Tensor] = []
+        if self.given.has_mask_beside:
+            ours.append((masks.NAME, "bool", (self.given.mask_size,)))
         if size := state.state_size(self.window):
             ours.append((state.STATE, "float32", (size,)))
             self.outputs.append((state.NEXT_STATE, "float32", (size,)))
@@ -82,6 +86,8 @@ def describe_inputs(policy: Policy, stack_frames: bool) -> str:
         for kind, tensors in (("input", signature.inputs), ("output", signature.outputs))
         for name, dtype, shape in tensors
     ]
+    if signature.given.has_mask_beside:
+        lines.append(f"{masks.NAME} may be left out, and then every action is allowed.")
     if signature.window.state:
         lines.append(
             "Feed zeros as state at an episode's first step, and then the last next_state."
@@ -108,7 +114,10 @@ def _model(policy: Policy, stack_frames: bool) -> Any:
     seen = state.view(op, signature.window, {part.name: name for part, (name, _, _) in names})
     parts, actor = spec.seen.without(spec.config.critic_only).parts, backend.to_numpy(policy._actor)
     found, memory = actor_outputs(op, parts, seen, spec.model.networks, actor)
-    actions = write_action(op, spec.model, found)
+    actions = write_action(op, spec.model, found, masks.NAME if spec.spaces.mask else None)
+    if spec.spaces.has_mask_beside:  # An input with an initialiser is an optional one.
+        everything = np.ones((1, spec.spaces.mask_size), bool)
+        op.constants.append(op.onnx.numpy_helper.from_array(everything, masks.NAME))
     if signature.window.state:
         state.write_next_state(op, signature.window, seen, actions, memory)
     helper = op.onnx.helper

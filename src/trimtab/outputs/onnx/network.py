@@ -21,13 +21,13 @@ def actor_outputs(
     flat = (part for part in parts if part.kind in ("vector", "discrete"))
     vectors = [_vector(op, part, seen[part.name], actor.normalizer) for part in flat]
     images = {p.name: _image(op, p, seen[p.name]) for p in parts if p.kind == "image"}
-    memory = None
+    memory, acting = None, networks.architectures.get("actor") or networks.architectures["critic"]
     if networks.gru:
         entry = Net(actor.gru["entry"], dict.fromkeys(actor.gru["entry"]))
         entered = _network(op, networks.gru.entry, entry, vectors, images)
         memory = _gru_step(op, actor.gru["recurrence"], seen[MEMORY], entered)
         vectors, images = [memory, *vectors], {}
-    return _network(op, networks.architectures["actor"], actor.net, vectors, images), memory
+    return _network(op, acting, actor.net, vectors, images), memory
 
 
 def _network(

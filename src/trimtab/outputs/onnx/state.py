@@ -6,7 +6,7 @@ That row starts with a 1 once an episode has begun. So a row of zeros starts one
 from collections.abc import Mapping
 
 from trimtab.outputs.onnx.graph import Graph
-from trimtab.window import ACTIONS, MEMORY, Window, step_axis
+from trimtab.window import ACTIONS, MEMORY, Window
 
 STATE, NEXT_STATE = "state", "next_state"
 
@@ -21,7 +21,7 @@ def view(op: Graph, window: Window, given: Mapping[str, str]) -> dict[str, str]:
     for name, zeros in window.state.items():
         seen[name], start = op.columns(STATE, start, zeros.size), start + zeros.size
         if stack := window.stacks.get(name):
-            axis, shape = step_axis(stack.part), zeros.shape[1:]
+            axis, shape = stack.part.step_axis, zeros.shape[1:]
             new = op("Reshape", op.cast(given[name], "float32"), [-1, *stack.shape(1)])
             begun = op("Reshape", op.columns(STATE, 0, 1), [-1, *(1,) * len(shape)])
             padding = op("Concat", *[new] * (stack.steps - 1), axis=axis)
@@ -38,7 +38,7 @@ def write_next_state(
     columns = [op("Max", op.columns(STATE, 0, 1), 1.0)]
     for name, zeros in window.state.items():
         if stack := window.stacks.get(name):
-            axis = step_axis(stack.part)
+            axis = stack.part.step_axis
             later = op(
                 "Slice", seen[name], [stack.shape(1)[axis]], [stack.part.shape[axis]], [axis]
             )

@@ -1,0 +1,92 @@
+"""Some presets have other values on Atari's games, where those for vectors would learn nothing."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from trimtab.config.fields import Default
+from trimtab.config.presets import PRESETS, preset
+from trimtab.errors import UsageError
+
+_GAME = re.compile(r"(^|:)(ALE/|\w+NoFrameskip-v\d)")
+_PAAC = PRESETS["paac-nips"].changes
+_NETWORK = (
+    "shared_network",
+    "conv_filters",
+    "conv_kernels",
+    "conv_strides",
+    "conv_padding",
+    "hidden",
+    "activation",
+)
+_NATURE = PRESETS["dqn-nature"].changes
+
+# The papers' gradients are sums over B steps, and ours are means. So ours take 1/B of a bound on
+# the gradient's norm, and 1/B² of an ε under RMSProp's root.
+ON_ATARI: dict[str, dict[str, Any]] = {
+    "ppo": {name: _PAAC[name] for name in _NETWORK}
+    | dict(
+        num_envs=Default(16),
+        num_workers=Default(8),
+        rollout_length=Default(64),
+        epochs=4,
+        batch_size=256,
+        actor_lr=1e-3,
+        anneal=True,
+        clip_range=0.1,
+        entropy_weight=0.01,
+        clip_rewards=True,
+        eval_sample=True,
+        eval_every=Default(250_000),
+    ),
+    "a3c": _PAAC
+    | dict(
+        num_envs=Default(16),
+        actor_lr=7e-4,
+        value_weight=0.5,
+        optimizer_epsilon=0.1 / 5**2,
+        max_gradient_norm=40 / 5,
+    ),
+    "ga3c": _PAAC
+    | dict(
+        actor_lr=3e-4,
+        anneal=False,
+        value_weight=0.5,
+        optimizer_epsilon=0.1 / 160**2,
+        max_gradient_norm=0,
+    ),
+    "dqn": _NATURE
+    | dict(
+        double_q=True,
+        n_step=3,
+        optimizer="adam",
+        critic_lr=1e-4,
+        delay=500,
+        epsilon=0.01,
+        epsilon_steps=Default(250_000),
+        eval_epsilon=0.001,
+        random_steps=Default(20_000),
+        learning_starts=Default(20_000),
+    ),
+    "gorila": _NATURE
+    | dict(
+        num_envs=Default(100),
+        num_workers=Default(8),
+        optimizer="adagrad",
+        critic_lr=0.01,
+        delay=60_000,
+        epsilon_steps=Default(4_000_000),
+    ),
+}
+
+
+def preset_for(agent: str, env: Any, settings: Mapping[str, Any]) -> Any:
+    """The preset as it is on this environment, unless the user's settings contradict that."""
+    plain = preset(agent)
+    if isinstance(env, str) and _GAME.search(env.strip()) and plain.name in ON_ATARI:
+        with contextlib.suppress(UsageError):
+            for_atari = plain.replace(**ON_ATARI[plain.name])
+            if for_atari.replace(**settings).atari_preprocessing:
+                return for_atari
+    return plain
