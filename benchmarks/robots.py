@@ -7,7 +7,7 @@ import gymnasium as gym
 from benchmarks import robot_tasks as tasks
 from benchmarks.contests import Peer, Task, main
 
-# RL Baselines3 Zoo's discount, rate and batch for hindsight on parking-v0, for both libraries.
+# RL Baselines3 Zoo's discount and rate for hindsight on parking-v0, for both libraries.
 GOALS = dict(gamma=0.95, batch_size=256, learning_starts=500)
 OUR_GOALS = GOALS | dict(hindsight=True, actor_lr=1e-3, critic_lr=1e-3, random_steps=500)
 MEMORY = dict(num_envs=16, rollout_length=64, batch_size=256, actor_lr=1e-3, gamma=0.9)

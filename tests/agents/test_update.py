@@ -9,11 +9,15 @@ from tests.agents.reference import Reference
 from tests.helpers import assert_close, assert_same, box, spaces_of
 from trimtab import backend
 from trimtab.agents.interface import State
+from trimtab.agents.off_policy import agent as agent_module
 from trimtab.agents.off_policy import critics, update
 from trimtab.agents.off_policy.agent import OffPolicyAgent
 from trimtab.agents.off_policy.model import Model
 from trimtab.networks.roles import Net
+from trimtab.replay import ring
 from trimtab.replay.ring import Batch
+from trimtab.training import own_loop
+from trimtab.types import Transitions
 
 SIZE = 16
 KEY = jax.random.key(0)
@@ -191,6 +195,25 @@ def test_extra_entropy_falls_with_the_rates_and_alpha_keeps_its_own(pace):
         assert after - state.weights.log_alpha == pytest.approx(step, rel=1e-2)
 
 
+@pytest.mark.parametrize(("pace", "gamma"), [(1, 0.8**4), (0.55, 0.8**2), (0.1, 0.8), (0, 0.8)])
+def test_the_horizon_grows_as_the_rates_fall(pace, gamma, monkeypatch):
+    model, training = start("td3", gamma=0.8, horizon_growth=4, n_step=2)
+    seen, actions, rewards = jax.tree.map(lambda x: x[:, None], random_batch()[:3])
+    never, always = np.zeros((SIZE, 1), bool), np.ones((SIZE, 1), bool)
+    steps = Transitions(seen, actions, rewards, seen, never, never, always)
+    replay = ring.store(model.spaces, ring.init(model.spaces, 1, SIZE, 1), steps)
+    monkeypatch.setattr(agent_module, "update", lambda _, state, batch, *rest: (batch, None))
+    batch = OffPolicyAgent(model).update(State(training, replay), pace).training
+    assert_close(np.unique(batch.discounts), np.array([gamma**2, gamma]))
+
+
+def test_a_presets_horizon_is_whole_where_its_rates_never_fall():
+    sprint = trimtab.preset("sprint")
+    assert sprint._fit_to_run(10**6).horizon_growth > 1
+    assert sprint.replace(cooldown=0)._fit_to_run(10**6).horizon_growth == 1
+    assert own_loop.spec_for(sprint, {}, box(1), box(1), None).config.horizon_growth == 1
+
+
 def test_the_actor_and_the_target_networks_wait_for_the_delay():
     model, state = start("td3", delay=3)
     after = updated(model, state, times=2)
@@ -261,7 +284,7 @@ def test_a_samplers_weights_scale_the_loss_and_it_hears_the_errors():
             return errors
 
     agent = OffPolicyAgent(model)
-    agent.sampler = Weighing()
+    agent.sampler = lambda pace: Weighing()
     after, errors = jax.jit(agent.update)(State(training, None), 1.0)
     reference = Reference(model.config, in_float64(training), in_float64(batch), None)
     pairs = zip(training.weights.critics, reference.targets(), strict=True)

@@ -80,7 +80,12 @@ def test_unusual_action_spaces(agent, space):
         ("td3", box(1), spaces.Discrete(2), "continuous actions.*ppo.*ActionWrapper"),
         ("td3", box(1), box(1, low=0, high=5, dtype=np.int64), "continuous actions"),
         ("ppo", box(1), spaces.Tuple([spaces.Text(3)]), "not Text.*ActionWrapper"),
-        ("td3", box(1), spaces.Tuple([box(1), spaces.Discrete(2)]), "has Discrete"),
+        (
+            "td3",
+            box(1),
+            spaces.Tuple([box(1), spaces.Discrete(2)]),
+            "continuous actions.*has Tuple",
+        ),
         ("ppo", box(1), spaces.Discrete(10**6), "65,536 logits"),
         ("td3", spaces.Text(4), box(1), "Text.*ObservationWrapper"),
         ("acktr", structured(), box(1), "K-FAC needs the built-in dense networks"),

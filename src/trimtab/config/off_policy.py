@@ -44,7 +44,7 @@ class OffPolicyConfig(Config):
         0.0, "Added to that aim, in proportion to learning rates that fall.", zero_is_off=True
     )
     entropy_share: float = number(
-        0.3, "The aim for Discrete actions, as a share of the highest entropy.", least=0, most=1
+        0.6, "The aim for Discrete actions, as a share of the highest entropy.", least=0, most=1
     )
 
     critics: int = setting(2, "Number of critics.", least=1, most=32)
@@ -121,6 +121,12 @@ class OffPolicyConfig(Config):
     n_step: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=1000)
     n_step_age: int = setting(
         0, "Transitions older than this many steps sum one reward only; 0 for no limit.", least=0
+    )
+    horizon_growth: int = setting(
+        1,
+        "γ's horizon is so many times shorter until the rates fall.",
+        least=1,
+        most=1000,
     )
     reward_scale: float = number(1.0, "Multiplies rewards, for learning only.", above=0)
     learning_starts: int = setting(Default(1_000), "Steps before the first update.", least=0)
@@ -292,6 +298,7 @@ class OffPolicyConfig(Config):
 
     def _fit_to_run(self, steps: int) -> Self:
         caps = {"epsilon_steps": max(1, steps // 5)} if self.exploration == "epsilon" else {}
+        caps |= {} if self._slows else {"horizon_growth": 1}
         caps |= {"priority_steps": steps} if self.prioritized else {}
         return cap_defaults(
             super()._fit_to_run(steps),

@@ -8,6 +8,7 @@ import numpy as np
 from trimtab import masks
 from trimtab.agents.policy import PolicySpec
 from trimtab.config.common import Config, cap_defaults
+from trimtab.config.off_policy import OffPolicyConfig
 from trimtab.envs.batch import column
 from trimtab.envs.describe import describe
 from trimtab.envs.goals import plain
@@ -47,6 +48,8 @@ def spec_for(
             "A Learner does not know how long it will run, so anneal needs anneal_steps."
         )
     config = cap_defaults(config, num_envs=1, num_workers=0)
+    if isinstance(config, OffPolicyConfig) and config.anneal_steps is None:
+        config = cap_defaults(config, horizon_growth=1)
     spaces = describe(_NAME, observation_space, action_space, config)
     return PolicySpec(config, spaces, network, {"name": _NAME, "kwargs": {}, "importable": False})
 

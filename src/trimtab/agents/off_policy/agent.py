@@ -30,8 +30,8 @@ class Carry(NamedTuple):
     drift: Array = None  # [E, A], the standard normal process behind correlated random actions.
 
 
-def _sampler(config: OffPolicyConfig, spaces: Spaces) -> Sampler:
-    size, returns = config.batch_size - config._demonstrated, (config.n_step, config.gamma)
+def _sampler(config: OffPolicyConfig, spaces: Spaces, gamma: Array) -> Sampler:
+    size, returns = config.batch_size - config._demonstrated, (config.n_step, gamma)
     uniform = Uniform(spaces, size, *returns, config.n_step_age)
     source: Uniform | prioritized.Prioritized = uniform
     if config.prioritized:
@@ -52,7 +52,6 @@ def _sampler(config: OffPolicyConfig, spaces: Spaces) -> Sampler:
 class OffPolicyAgent:
     def __init__(self, model: Model):
         self.model, self.config, self.spaces = model, model.config, model.spaces
-        self.sampler = _sampler(self.config, self.spaces)
         self.serial = model.networks.native and not self.spaces.has_images
 
     def init(self, seed: Array, weights: Weights | None = None) -> tuple[TrainingState, Carry]:
@@ -141,14 +140,21 @@ class OffPolicyAgent:
             replay = prioritized.stored(self.spaces, replay, block.valid)
         return weights, running, replay
 
+    def sampler(self, pace: Array) -> Sampler:
+        gamma, growth = self.config.gamma, self.config.horizon_growth
+        if growth > 1:  # A cooldown ends at a tenth of the rates.
+            gamma **= growth ** jnp.clip((pace - 0.1) / 0.9, 0, 1)
+        return _sampler(self.config, self.spaces, gamma)
+
     def update(self, state: State, pace: Array) -> State:
         training, replay = state
         sample_key, key = backend.split(
             backend.key(training.seed, Stream.UPDATES, training.updates), 2
         )
-        batch = self.sampler.sample(replay, sample_key)
+        sampler = self.sampler(pace)
+        batch = sampler.sample(replay, sample_key)
         training, errors = update(self.model, training, batch, key, pace)
-        return State(training, self.sampler.feedback(replay, batch, errors))
+        return State(training, sampler.feedback(replay, batch, errors))
 
     def diagnostics(self, state: State) -> Metrics:
         return diagnostics.measure(self.model, *state)
