@@ -24,7 +24,9 @@ def trimtab_loop(agent: str, steps: int, _: int) -> None:
             report((event.step - counted) / (time.perf_counter() - start) if start else 0)
             start, counted = time.perf_counter(), event.step
 
-    settings = dict(eval_every=0, log_every=ROLLOUT[agent], progress=False)
+    # A callback waits for the update, which `ga3c` would overlap. So its start-up holds a window.
+    period = steps if agent == "ga3c" else ROLLOUT[agent]
+    settings = dict(eval_every=0, log_every=period, progress=False)
     trimtab.train(agent, ENVS[agent], 10**8, callback=pause, **settings)
 
 

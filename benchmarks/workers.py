@@ -13,16 +13,17 @@ import trimtab
 from tests.probes import Sleepy
 from tests.studies.test_cluster import ISOLATED, cluster, is_isolated
 
-ROUNDS = 250  # Steps of each copy. The first fifth is not timed.
+ROUNDS = 250  # Steps of each copy. The first fifth, which compiles, is not timed.
 
 
-def rate(agent: str, copies: int, **placement: object) -> float:
+def rate(copies: int, **placement: object) -> float:
     marks, steps = [], ROUNDS * copies
     trimtab.train(
-        agent,
+        "ppo",
         Sleepy,
         steps,
         num_envs=copies,
+        rollout_length=ROUNDS // 10,
         eval_every=0,
         log_every=steps // 5,
         progress=False,
@@ -35,15 +36,14 @@ def rate(agent: str, copies: int, **placement: object) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--agent", default="ppo")
     parser.add_argument("--workers", type=int, default=16)
     args = parser.parse_args()
     if not is_isolated():
         sys.exit(subprocess.call([*ISOLATED, sys.executable, "-m", __spec__.name, *sys.argv[1:]]))
     with cluster() as (address, _, variables):
         os.environ |= variables
-        one = rate(args.agent, 1)
-        many = rate(args.agent, args.workers, num_workers=args.workers, ray=address)
+        one = rate(1)
+        many = rate(args.workers, num_workers=args.workers, ray=address)
     print(f"One copy: {one:.1f} steps/s. {args.workers} workers: {many:.0f}, or {many / one:.1f}×.")
 
 

@@ -27,7 +27,7 @@ LEARNERS = {
 }
 
 
-@pytest.mark.parametrize("case", slow_among(LEARNERS, "dqn with bins"))
+@pytest.mark.parametrize("case", slow_among(LEARNERS, "dqn", "sac"))
 def test_the_best_allowed_action_and_its_value_are_learned_and_exported(case, tmp_path):
     agent, where, settings = LEARNERS[case]
     steps = 12_000 if agent == "ppo" else 4_000
@@ -60,7 +60,9 @@ OBEYING = {
 }
 
 
-@pytest.mark.parametrize("case", slow_among(OBEYING, "trpo", "acktr", "workers, history"))
+@pytest.mark.parametrize(
+    "case", slow_among(OBEYING, "trpo", "acktr", "workers, history", "history of masks")
+)
 def test_no_forbidden_action_is_taken(case):
     agent, kwargs, settings = OBEYING[case]
     evaluating = dict(eval_every=200, eval_episodes=20, eval_sample=True)

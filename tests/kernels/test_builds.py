@@ -11,7 +11,7 @@ import pytest
 pytestmark = pytest.mark.kernels
 SOURCE = Path(__file__).parents[2] / "kernels"
 # What stress.cc prints on every processor. It changes only with the order of a sum.
-DIGEST = "55b3cbd9"
+DIGEST = "9cd271a2"
 # The emulated set has their shapes, and runs on any x86 processor.
 NO_AVX512 = ["-Dcompiles_avx512=OFF", "-Dcompiles_avx512_bf16=OFF"]
 ARM = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]

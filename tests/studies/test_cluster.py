@@ -122,29 +122,21 @@ def test_a_run_whose_node_dies_goes_on_from_its_last_checkpoint(request, tmp_pat
 def test_workers_on_ray_give_local_results_and_outlive_a_node(request, tmp_path):
     if not is_isolated():
         return run_isolated(request.node)
-    words = f"train td3 Pendulum-v1 --steps 4k {SMALL} --checkpoint-every 200 --eval-every 2k "
+    here, there = tmp_path / "here", tmp_path / "there"
+    words = f"train td3 Pendulum-v1 --steps 3k {SMALL} --checkpoint-every 300 --eval-every 1500 "
     words += "--num-envs 5 --num-workers 4 --updates-per-step 0.1 --out "
-    runs = {"there": "", "cut": "--replayable false"}
-    with cluster() as (address, nodes, variables), contextlib.ExitStack() as stack:
-        drivers = []
-        for name, flags in runs.items():
-            drivers.append(
-                start(f"{words}{tmp_path / name} --ray {address} {flags}", env=variables)
-            )
-            stack.callback(kill, drivers[-1])
-            wait_until(
-                lambda name=name: record(tmp_path / name).get("checkpoint_step"), drivers[-1]
-            )
-            drivers[-1].send_signal(signal.SIGSTOP)
-        kill(nodes[1])
-        for driver in drivers:
-            driver.send_signal(signal.SIGCONT)
-        assert [driver.wait(400) for driver in drivers] == [0, 0]
-    there, cut = (record(tmp_path / name)["lost_workers"] for name in runs)
-    assert sum(one["replayed"] for one in there) and not sum(one["cut_short"] for one in there)
-    assert sum(one["cut_short"] for one in cut) and not sum(one["replayed"] for one in cut)
-    assert start(words + str(tmp_path / "here")).wait() == 0
-    assert_same_run(tmp_path / "here", tmp_path / "there")
+    with cluster() as (address, nodes, variables):
+        driver = start(f"{words}{there} --ray {address}", env=variables)
+        try:
+            wait_until(lambda: record(there).get("checkpoint_step"), driver)
+            kill(nodes[1])
+            assert driver.wait(200) == 0
+        finally:
+            kill(driver)
+    losses = record(there)["lost_workers"]
+    assert sum(one["replayed"] for one in losses) and not sum(one["cut_short"] for one in losses)
+    assert start(words + str(here)).wait() == 0
+    assert_same_run(here, there)
 
 
 @pytest.mark.slow

@@ -44,14 +44,15 @@ class CompiledModel:
         def value(numbers: Array, weights: Any, batch: Observations) -> Array:
             return with_numbers(model, numbers).value(weights, batch)
 
-        self.action, self.next_memory = jax.jit(model.action), jax.jit(model.next_memory)
+        # No number changes a shape or a deterministic action, although some are read.
+        self._plain = plain = with_numbers(model, [1.0] * len(structure._numbers()))
+        self.action, self.next_memory = jax.jit(plain.action), jax.jit(plain.next_memory)
         self.sample, self.value = jax.jit(sample), jax.jit(value)
 
     @functools.cached_property
     def template(self) -> Any:
         """The weights' structure, shapes and types, without their memory."""
-        model = with_numbers(self.model, [1.0] * len(self.model.config._numbers()))
-        return jax.eval_shape(lambda: model.init(backend.key(0, Stream.INITIALIZATION)))
+        return jax.eval_shape(lambda: self._plain.init(backend.key(0, Stream.INITIALIZATION)))
 
 
 _compile_model = shared(CompiledModel)

@@ -27,7 +27,9 @@ class Cluster(NamedTuple):
 class RayWorkers:
     def __init__(self, cluster: Cluster, name: str, config: Config):
         self._cluster, self._ray, self._name, self._config = cluster, cluster.ray, name, config
-        self._class = self._ray.remote(scheduling_strategy="SPREAD")(Served)
+        self._class = self._ray.remote(scheduling_strategy="SPREAD", enable_task_events=False)(
+            Served
+        )
         self._actors: dict[int, Any] = {}
         self._journals: dict[int, Journal] = {}
 
@@ -104,7 +106,7 @@ class RayWorkers:
         return reply.answer
 
     def _failed(self, worker: int, error: Exception) -> EnvError:
-        cause = str(error).strip().partition("\n")[0]
+        cause = str(error).strip().rpartition("\n")[2]
         return EnvError(f"Worker {worker} of {self._name} failed on Ray: {cause}")
 
     def close(self) -> None:

@@ -141,8 +141,8 @@ class OffPolicyAgent:
         return weights, running, replay
 
     def sampler(self, pace: Array) -> Sampler:
-        gamma, growth = self.config.gamma, self.config.horizon_growth
-        if growth > 1:  # A cooldown ends at a tenth of the rates.
+        gamma: Array = self.config.gamma
+        if (growth := self.config.horizon_growth) > 1:  # A cooldown ends at a tenth of the rates.
             gamma **= growth ** jnp.clip((pace - 0.1) / 0.9, 0, 1)
         return _sampler(self.config, self.spaces, gamma)
 
