@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
+import trimtab
 from trimtab.config.common import Config
 from trimtab.errors import UsageError, import_extra
 
@@ -33,6 +34,12 @@ def joined(address: str) -> Iterator[Any]:
                 raise UsageError(f"Cannot join Ray at {address}: {error}") from error
             stack.callback(ray.shutdown)
         yield ray
+
+
+def check_version(drivers: str) -> None:
+    """On a node."""
+    if drivers != trimtab.__version__:
+        raise UsageError(f"A node has Trimtab {trimtab.__version__}, and the driver {drivers}.")
 
 
 def node_timeout(config: Config) -> float:

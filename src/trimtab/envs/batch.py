@@ -29,9 +29,7 @@ class Outcome(NamedTuple):
     infos: list[dict[str, float]]
     task_rewards: np.ndarray  # What returns add up: the rewards before any wrapper normalised them.
     whole_infos: list[Any] | None = None  # For hindsight, where there is more than `infos` has.
-    lost: np.ndarray | None = (
-        None  # Episodes that went with a node. They take no step until a reset.
-    )
+    lost: np.ndarray | None = None  # Episodes that went with a node, and wait for a reset.
 
 
 @dataclass(frozen=True)
@@ -166,6 +164,10 @@ def scalar_infos(info: Any) -> dict[Any, float]:
 
 def row(observations: Observations, index: int) -> Observations:
     return {name: values[index] for name, values in observations.items()}
+
+
+def are_equal(first: Observations, second: Observations) -> bool:
+    return all(np.array_equal(first[name], second[name]) for name in first)
 
 
 def set_rows(observations: Observations, rows: Mapping[int, Observations]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.envs.batch import Outcome, row
+from trimtab.envs.batch import Outcome, are_equal, row
 from trimtab.envs.restoring import LONGEST_REPLAY
 from trimtab.envs.serving import Request
 from trimtab.types import Observations
@@ -63,12 +63,10 @@ class Journal:
             seeds = [self._seeds.get(i, 0) for i in rows]
             played = [np.array(self._actions[i] if i in kept else []) for i in rows]
             reached, _, ended = ask(("replay", seeds, played), 1 + max(map(len, played)))
-            kept = [i for i in kept if not ended[i] and _same(row(reached, i), self._reached[i])]
+            kept = [
+                i for i in kept if not ended[i] and are_equal(row(reached, i), self._reached[i])
+            ]
         cut = [i for i in self._seeds if i not in kept]
         self._lost[cut] = True
         self._seeds = {i: self._seeds[i] for i in kept}
         return {"replayed": len(kept), "cut_short": len(cut)}
-
-
-def _same(first: Observations, second: Observations) -> bool:
-    return all(np.array_equal(first[name], second[name]) for name in first)

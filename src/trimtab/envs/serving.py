@@ -12,6 +12,7 @@ from trimtab.envs.batch import Traits
 from trimtab.envs.cautions import Watched
 from trimtab.envs.restoring import replay_episodes
 from trimtab.errors import EnvError, Unusable, UsageError
+from trimtab.ray_client import check_version
 
 START_SECONDS = 120  # The least time allowed for imports and for building the environments.
 CLOSE_SECONDS = 5
@@ -51,10 +52,7 @@ class Served:
 
     def start(self, recipe: bytes, version: str = trimtab.__version__) -> bytes:
         def work() -> Traits:
-            if version != trimtab.__version__:
-                raise UsageError(
-                    f"A node has Trimtab {trimtab.__version__}, and the driver {version}."
-                )
+            check_version(version)
             self._envs = Watched(pickle.loads(recipe)(), None)
             return self._envs.traits
 

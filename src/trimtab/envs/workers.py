@@ -73,10 +73,10 @@ class WorkerEnvs:
         observations, rewards, terminated, truncated, valid, infos, task_rewards, whole, lost = zip(
             *outcomes, strict=True
         )
-        gone = [
-            np.zeros_like(rows) if one is None else one
-            for one, rows in zip(lost, valid, strict=True)
-        ]
+        gone = None
+        if any(one is not None for one in lost):
+            pairs = zip(lost, valid, strict=True)
+            gone = np.concatenate([np.zeros_like(rows) if x is None else x for x, rows in pairs])
         return Outcome(
             {name: np.concatenate([one[name] for one in observations]) for name in observations[0]},
             np.concatenate(rewards),
@@ -88,7 +88,7 @@ class WorkerEnvs:
             None
             if whole[0] is None
             else [info for one, share in zip(whole, infos, strict=True) for info in one or share],
-            None if all(one is None for one in lost) else np.concatenate(gone),
+            gone,
         )
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

@@ -138,8 +138,7 @@ def task_variables(request: Mapping[str, float]) -> dict[str, str]:
 def _train_on_node(
     unit: Unit, folders: Mapping[str, transfer.Update], request: Mapping[str, float], version: str
 ) -> Iterator[Message]:
-    if version != trimtab.__version__:
-        raise UsageError(f"A node has Trimtab {trimtab.__version__}, and the driver {version}.")
+    ray_client.check_version(version)
     with tempfile.TemporaryDirectory(prefix="trimtab-") as root:
         for folder, update in folders.items():
             transfer.apply(update, RunFolder(Path(root, folder)))

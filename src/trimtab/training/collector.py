@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trimtab.envs.atari import LIFE_LOST
-from trimtab.envs.batch import Envs, blaming, row, set_rows
+from trimtab.envs.batch import Envs, are_equal, blaming, row, set_rows
 from trimtab.envs.episodes import Episode, Tally
 from trimtab.envs.restoring import LONGEST_REPLAY, replay_episodes
 from trimtab.runs import arrays
@@ -137,12 +137,10 @@ class Collector:
                 )
             expected = arrays.under("observations", saved)
             for i in range(self.size):
-                reached = row(self.observations, i)
-                same = all(np.array_equal(reached[name], expected[name][i]) for name in reached)
                 cut[i] = (
                     played[i] is None
                     or ended[i]
-                    or not same
+                    or not are_equal(row(self.observations, i), row(expected, i))
                     or self._tally.returns[i] != saved["returns"][i]
                 )
         self.first = saved["lengths"] == 0
