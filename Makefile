@@ -15,7 +15,7 @@ demo: $(VENV)/.video
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
-test-slow: $(VENV)/.test
+test-slow: $(VENV)/.test-slow
 	$(BIN)/pytest -q -s -m slow
 
 test-kernels: $(VENV)/.test
@@ -56,6 +56,6 @@ $(VENV)/.core: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(addprefix $(VENV)/.,test lint benchmark plots video): $(VENV)/.%: pyproject.toml $(KERNELS) | $(BIN)/python
+$(addprefix $(VENV)/.,test test-slow lint benchmark plots video): $(VENV)/.%: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -12,10 +12,34 @@ import numpy as np
 
 import trimtab
 from trimtab.runs.folder import RunFolder
+from trimtab.runs.tensorboard import EventFile
 from trimtab.types import Evaluation
 
 AGENTS = ("td3", "sac", "ddpg", "svg0", "sprint")
+INFOS = ("is_success", "speed", "torque", "crashed")
+LEARNED = ("critic_loss", "actor_loss", "q", "entropy", "alpha", "updates")
+LOGGED = ["train/length", "train/info/is_success", "time/steps_per_second"]
+LOGGED += [f"learner/{name}" for name in LEARNED]
+EVALUATED = ["eval/value", "eval/discounted_return", "eval/at_bounds"]
+LOGS_PER_EVALUATION = 5
 STEPS = np.arange(1, 201) * 5_000
+
+
+def evaluation(
+    step: int, seconds: float, score: float, generator: np.random.Generator
+) -> Evaluation:
+    usual = dict(zip(INFOS, generator.random(len(INFOS)).tolist(), strict=True))
+    others = {f"{key}:{how}": usual[key] for key in INFOS[1:] for how in ("last", "sum", "max")}
+    return Evaluation(step, seconds, (score,), (1000,), usual, others)
+
+
+def write_log(folder: RunFolder, returns: np.ndarray, generator: np.random.Generator) -> None:
+    events, noise = EventFile(folder.tensorboard, 0), generator.random((len(returns), 12)).tolist()
+    for row, (score, values) in enumerate(zip(returns.tolist(), noise, strict=True), 1):
+        tags = LOGGED + EVALUATED * (row % LOGS_PER_EVALUATION == 0)
+        logged = {"train/return": score} | dict(zip(tags, values, strict=False))
+        events.scalars(row * int(STEPS[0]) // LOGS_PER_EVALUATION, logged)
+    events.close()
 
 
 def write_runs(root: Path, envs: int, seeds: int) -> None:
@@ -30,7 +54,8 @@ def write_runs(root: Path, envs: int, seeds: int) -> None:
         top, pace = generator.normal(3000 + 200 * rank, 300), generator.uniform(150, 250)
         returns = top * (1 - np.exp(-STEPS / 2e5)) + generator.normal(0, 150, len(STEPS))
         points = zip(STEPS.tolist(), returns.tolist(), strict=True)
-        folder.write_evaluations([Evaluation(s, s / pace, (r,), (1000,)) for s, r in points])
+        folder.write_evaluations([evaluation(s, s / pace, r, generator) for s, r in points])
+        write_log(folder, np.repeat(returns, LOGS_PER_EVALUATION), generator)
         noise = generator.random((len(STEPS[1::2]), 2)).tolist()
         folder.write_diagnostics(
             [

@@ -31,12 +31,13 @@ def flat(scores, env="E"):
 def write_run(
     path, agent, seed, curve, status="finished", error=None, env="E", more=(), **settings
 ):
-    """`more` replaces parts of the record."""
+    """`more` replaces parts of the record. A point of `curve` is a return, or one with infos."""
     folder, steps = RunFolder(path), 100_000
     config = trimtab.preset(agent).replace(**settings)._fit_to_run(steps)
     record = dict(agent=agent, seed=seed, steps=steps, step=steps, status=status, error=error)
     record |= dict(env={"name": env, "kwargs": {}}, eval_env=None, resumes=[])
     record |= dict(family=config.family, edition=current_edition(agent))
     folder.write_record(record | {"settings": config.to_dict()} | dict(more))
-    folder.write_evaluations([Evaluation(s, s / 10, (r,), (1,)) for s, r in curve.items()])
+    points = {step: one if isinstance(one, tuple) else (one, {}) for step, one in curve.items()}
+    folder.write_evaluations([Evaluation(s, s / 10, (r,), (1,), i) for s, (r, i) in points.items()])
     return folder

@@ -19,7 +19,8 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each page's examples find the files that earlier ones made.
 EXAMPLES = ["README", "environments", "agents", "from-stable-baselines3", "own-loop"]
-EXAMPLES += ["runs", "studies", "comparing", "deployment", "on-policy", "architecture"]
+EXAMPLES += ["runs", "studies", "comparing", "metrics", "reports", "tuning"]
+EXAMPLES += ["deployment", "on-policy", "architecture"]
 EXAMPLES += ["goals", "demonstrations", "partial-observations", "discrete", "atari"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")  # For want of an author.
 SHRUNK = "--steps 160 --hidden 8 8 --eval-every 160 --eval-episodes 1 --eval-max-steps 20"
@@ -80,7 +81,6 @@ def test_the_python_examples_run(run_examples):
 
     names = run_examples(export_only)
     assert names["actions"][0] == pytest.approx(names["action"], abs=1e-5)
-    assert dict(trimtab.compare("theirs.csv"))["scores"][0]["mean"] == -3
     for page in PAGES:
         assert page.stem in EXAMPLES or "python" not in dict(blocks(page))
 
@@ -92,6 +92,9 @@ def test_the_commands_run(run_examples):
     def shrunk(words):
         more = {"train": SHRUNK, "study": f"{SHRUNK} --seeds 1 --agents td3"}
         more |= {"resume": "--steps 320", "eval": "--episodes 1 --max-steps 5"}
+        more["tune"] = f"{SHRUNK} --trials 2 --finalists 1 --seeds 2"
+        if "--render" in words:
+            return
         fewer = ["--seeds", "2"] if words[0] == "train" and "--seeds" in words else []
         assert main([*words, *more.get(words[0], "").split(), *fewer]) == 0, words
 

@@ -50,3 +50,18 @@ def test_own_callback(example):
 def test_curriculum(example):
     run = example("curriculum.py")["run"]
     assert run.evaluations[-1].metrics["is_success"] >= 0.8 and run.config.actor_lr == 3e-4
+
+
+@pytest.mark.slow
+def test_the_notebook_has_live_bars_workers_curves_and_tables(tmp_path):
+    import nbclient
+    import nbformat
+
+    notebook = nbformat.read(EXAMPLES / "notebook.ipynb", 4)
+    nbclient.execute(notebook, cwd=tmp_path)
+    outputs = [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
+    assert not [one.text for own in outputs for one in own if one.output_type == "stream"]
+    _, run, comparison, study = ("".join(one.data["text/html"] for one in own) for own in outputs)
+    assert run.count("<progress") == 1 and 'value="1.000"' in run and "success 100%" in run
+    assert "4/4 runs" in study and "Compared by is_success" in comparison
+    assert all('class="mean' in page and "<table>" in page for page in (run, comparison, study))

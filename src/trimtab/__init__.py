@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from trimtab.training.api import resume, train
     from trimtab.training.learner import Learner
     from trimtab.training.results import Event, Run
+    from trimtab.tuning.api import tune
+    from trimtab.tuning.result import Tuning
     from trimtab.types import Evaluation
 
 __all__ = [
@@ -41,6 +43,7 @@ __all__ = [
     "StorageError",
     "Study",
     "TrimtabError",
+    "Tuning",
     "UsageError",
     "compare",
     "evaluate",
@@ -52,6 +55,7 @@ __all__ = [
     "resume",
     "study",
     "train",
+    "tune",
 ]
 
 # Imported on first use, so that `--help` and environment workers never start JAX.
@@ -72,6 +76,8 @@ _HOMES = {
     "training.api": ("resume", "train"),
     "training.learner": ("Learner",),
     "training.results": ("Event", "Run"),
+    "tuning.api": ("tune",),
+    "tuning.result": ("Tuning",),
     "types": ("Evaluation",),
 }
 

@@ -55,6 +55,8 @@ def discard_unwritable() -> None:
 def progress_console(shown: bool, stream: TextIO | None = None) -> "Console":
     from rich.console import Console
 
+    # A notebook's kernel tells all its child processes that they write to a terminal.
+    plain: dict[str, Any] = {"force_terminal": False} if stream else {}
     stream = stream or sys.stderr
     file: Any = stream and _Tolerant(stream)
-    return Console(file=file, quiet=not shown, markup=False, highlight=False, emoji=False)
+    return Console(file=file, quiet=not shown, markup=False, highlight=False, emoji=False, **plain)

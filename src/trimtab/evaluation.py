@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from trimtab.agents.policy import Acting, Policy
 from trimtab.config.fields import parse
 from trimtab.config.on_policy import OnPolicyConfig
 from trimtab.controllers import Controller, Tap, open_tapped
-from trimtab.envs.batch import STEP_LIMIT, Envs, blaming, set_rows
+from trimtab.envs.batch import STEP_LIMIT, Envs, Outcome, blaming, set_rows
 from trimtab.envs.cautions import Reporter, Watched
 from trimtab.envs.episodes import Episode, Tally, mean_infos
 from trimtab.envs.opening import open_envs
@@ -62,6 +62,13 @@ class Player(NamedTuple):
     """From a seed, the function that acts in a batch of new episodes, in a learner's units."""
     step: int = 0
     max_steps: int | None = None
+
+
+class Observer(Protocol):
+    def begin(self, observations: Observations) -> None:
+        """A batch of episodes starts."""
+
+    def add(self, actions: np.ndarray, outcome: Outcome, active: np.ndarray) -> None: ...
 
 
 def is_controller(policy: Any) -> bool:
@@ -138,8 +145,10 @@ def play(
     max_steps: int | None = None,
     sample: bool | None = None,
     each_step: Callable[[], None] = lambda: None,
+    observer: Observer | None = None,
 ) -> Evaluation:
-    return play_episodes(_player(policy, envs, sample), envs, episodes, seed, max_steps, each_step)
+    player = _player(policy, envs, sample)
+    return play_episodes(player, envs, episodes, seed, max_steps, each_step, observer)
 
 
 def play_episodes(
@@ -149,6 +158,7 @@ def play_episodes(
     seed: int,
     max_steps: int | None,
     each_step: Callable[[], None] = lambda: None,
+    observer: Observer | None = None,
 ) -> Evaluation:
     """Episode i has its own seed, and every episode that starts is played to its end.
 
@@ -169,11 +179,15 @@ def play_episodes(
         with blaming(traits.name, "at the start of an evaluation episode"):
             set_rows(observations, envs.reset(seeds))
         act = player.start(seeds[0])
+        if observer:
+            observer.begin(observations)
         for step in range(1, limit + 1):
             each_step()
             actions = act(observations)
             with blaming(traits.name, "at step {} of an evaluation episode", step):
                 outcome = envs.step(actions, active)
+            if observer:
+                observer.add(actions, outcome, active)
             if outcome.lost is not None:  # They went with a node, so these episodes start again.
                 wanted, active = 0, np.zeros_like(active)
             tally.add(outcome)
@@ -195,5 +209,5 @@ def play_episodes(
         )
     returns, lengths, _ = zip(*played, strict=True)
     return Evaluation(
-        player.step, time.perf_counter() - start, returns, lengths, mean_infos(played)
+        player.step, time.perf_counter() - start, returns, lengths, *mean_infos(played)
     )

@@ -37,6 +37,14 @@ def _error_and_degrees(spreads: Sequence[float], counts: Sequence[int]) -> tuple
     return error, 1 / sum((e / error) ** 4 / (n - 1) for e, n in zip(errors, counts, strict=True))
 
 
+def rise(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """The least-squares slope of points [N], N > 2, and the one-tailed p of its being above 0."""
+    x, y = x - x.mean(), y - y.mean()
+    slope, degrees = float(x @ y / (x @ x)), len(x) - 2
+    error = math.sqrt(((y - slope * x) ** 2).sum() / degrees / (x @ x))
+    return slope, float(special.stdtr(degrees, -slope / error) if error else slope <= 0)
+
+
 def welch(a: np.ndarray, b: np.ndarray) -> Welch | None:
     """Of scores [N] and [M]. None where there is no test: one seed, or no spread on either side."""
     if min(len(a), len(b)) < 2 or not any(spreads := (spread(a), spread(b))):

@@ -9,6 +9,7 @@ from typing import Any
 from rich.cells import cell_len
 
 LONGEST_NAME = 80
+FORMULA = r"'*\s*[=+@-]"  # A cell that begins like this is written with one more apostrophe.
 _HARMLESS = "\xa0\u200c\u200d\u3000"  # Spaces and joiners, which some scripts and emoji need.
 
 
@@ -24,6 +25,13 @@ def as_label(value: Any) -> str:
     if value is None:
         return "auto"
     return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def as_cell(value: Any) -> Any:
+    """A spreadsheet must not take a name for a formula."""
+    if not isinstance(value, str):
+        return value
+    return f"'{printable(value)}" if re.match(FORMULA, value) else printable(value)
 
 
 def as_return(value: float) -> str:

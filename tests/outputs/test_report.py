@@ -1,4 +1,6 @@
+import base64
 import os
+import re
 import shutil
 import subprocess
 
@@ -10,7 +12,7 @@ from PIL import Image
 import trimtab
 from tests.curves import HOSTILE, write_run
 from trimtab.cli.main import main
-from trimtab.outputs.report.bands import Line, band
+from trimtab.display.bands import Line, averaged, band
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
@@ -46,6 +48,31 @@ def test_the_page_has_every_part_and_each_figure_comes_in_three_formats(folder):
     assert starts == sorted([(".pdf", b"%PDF"), (".png", b"\x89PNG"), (".svg", b"<?xm")] * 2)
 
 
+def test_averaging_keeps_the_mean_and_the_last_step():
+    line = averaged(Line(np.arange(1.0, 9), np.arange(8.0)), 2)
+    assert (line.x.tolist(), line.y.tolist()) == ([4, 8], [1.5, 5.5])
+
+
+def test_a_single_runs_page_has_its_diagnostics_and_a_video(finished, tmp_path):
+    page = trimtab.report(finished, out=tmp_path / "r.html", video=True).read_text(encoding="utf-8")
+    titles = re.findall(r"<figcaption>(\w+ ?\w*)", page)
+    for title in ("Training return", "Training episodes", "Q or", "Critic loss", "Entropy"):
+        assert title in titles
+    assert "Steps per" in titles and "<td>normalize_observations</td>" in page
+    assert base64.b64decode(re.search(r'base64,(.*?)"', page)[1])[4:8] == b"ftyp"
+
+
+def test_success_and_the_environments_arguments_show_unasked(tmp_path):
+    for agent, success in ("dense", 0.25), ("sparse", 1):
+        more = {"env": {"name": "Arm", "kwargs": {"reward": agent}}}
+        more["study"] = {"agent": agent, "env": "Arm"}
+        curve = {100: (1, {"is_success": success, "wear": 2})}
+        write_run(tmp_path / agent, "sac", 0, curve, more=more)
+    page = trimtab.report(tmp_path, out=tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "<td>env_kwargs.reward</td><td>dense for dense; sparse for sparse</td>" in page
+    assert all(x in page for x in ("<figcaption>is_success<", "<figcaption>wear<", ">25%</td>"))
+
+
 def test_a_report_overwrites_no_other_kind_of_file(folder):
     with pytest.raises(trimtab.UsageError, match=r"\.html"):
         trimtab.report(folder / "runs", out=folder / "runs/bad/run.json")
@@ -68,3 +95,29 @@ def test_chromium_draws_the_curves_offline_and_names_stay_text(folder):
         pixels = np.array(image.convert("RGB"))
     for color in ((0x00, 0x72, 0xB2), (0xD5, 0x5E, 0x00)):
         assert (pixels == color).all(-1).sum() > 300
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not CHROMIUM, reason="no Chromium")
+@pytest.mark.parametrize("width", [1100, 360])
+def test_values_show_on_hover_and_agents_hide(folder, width):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+        page = browser.new_page(viewport={"width": width, "height": 800})
+        page.goto((folder / "r.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        last, shown = (
+            page.locator(".hover").first.locator("> div").last,
+            page.locator(".hover p:visible"),
+        )
+        assert shown.count() == 0
+        last.hover()
+        assert shown.inner_text().split("\n") == ["Steps: 1,000", "td3: 1,200.0", "sac: 2,200.0"]
+        page.get_by_label("td3").uncheck()
+        last.hover()
+        assert shown.inner_text().split("\n") == ["Steps: 1,000", "sac: 2,200.0"]
+        assert page.locator("figure").first.locator("path.mean:visible").count() == 1

@@ -1,9 +1,12 @@
+import json
 import os
 import subprocess
 import sys
 
 import imageio_ffmpeg
 import numpy as np
+import pygame
+import pytest
 from PIL import Image
 
 from tests.helpers import needs_opengl, train
@@ -15,6 +18,40 @@ def test_a_gif_plays_in_real_time(finished, tmp_path):
     assert main(["eval", str(finished.path), "--video", str(tmp_path / "swing.gif"), *options]) == 0
     with Image.open(tmp_path / "swing.gif") as gif:
         assert gif.n_frames == 16 and gif.info["duration"] in (60, 70)
+
+
+def test_a_video_of_several_episodes(finished, tmp_path):
+    words = f"eval {finished.path} --video {tmp_path}/a.gif --video-episodes 3 --episodes 1"
+    assert main([*words.split(), "--env-kwargs", '{"max_episode_steps": 10}']) == 0
+    with Image.open(tmp_path / "a.gif") as gif:
+        assert gif.n_frames == 3 * 6
+
+
+def test_a_window_shows_the_evaluation_until_it_is_closed(finished, monkeypatch, capsys):
+    words = ["eval", str(finished.path), "--episodes", "2", "--json"]
+    words += ["--env-kwargs", '{"max_episode_steps": 3}']
+    assert main(words) == 0
+    unseen, shown = json.loads(capsys.readouterr().out), []
+    monkeypatch.setenv("DISPLAY", "none")
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    window = pygame.display.get_surface
+    monkeypatch.setattr(
+        pygame.display, "flip", lambda: shown.append(pygame.surfarray.array3d(window()))
+    )
+    assert main([*words, "--render"]) == 0
+    assert json.loads(capsys.readouterr().out)["returns"] == pytest.approx(unseen["returns"])
+    assert len(shown) == 2 * 4 and not np.array_equal(shown[0], shown[4])
+    monkeypatch.setattr(pygame.event, "get", lambda: [pygame.event.Event(pygame.QUIT)])
+    assert main([*words, "--render"]) == 0
+    assert len(shown) == 9 and "closed" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="others always have a display")
+def test_without_a_display_a_video_is_proposed(finished, monkeypatch, capsys):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    assert main(["eval", str(finished.path), "--render"]) == 2
+    assert "--video" in capsys.readouterr().err
 
 
 @needs_opengl

@@ -176,13 +176,15 @@ class Policy:
         return np.asarray(self._spec.compiled.sample(self._spec.numbers, self._actor, batch, draw))
 
     def _value(self, observation: Any, mask: Any = None) -> Any:
-        """With a state, as at an episode's first step."""
-        spec = self._spec
-        batch, single = _batch(spec.spaces, observation, mask)
-        size = _size(batch)
-        seen = Window(spec.spaces, spec.seen, size).view(batch, np.ones(size, bool))
-        values = np.array(spec.compiled.value(spec.numbers, self._weights, seen))
+        batch, single = _batch(self._spec.spaces, observation, mask)
+        values = self._first_values(batch)
         return float(values[0]) if single else values
+
+    def _first_values(self, batch: Observations) -> np.ndarray:
+        """With a state, as at an episode's first step."""
+        spec, size = self._spec, _size(batch)
+        seen = Window(spec.spaces, spec.seen, size).view(batch, np.ones(size, bool))
+        return np.array(spec.compiled.value(spec.numbers, self._weights, seen))
 
 
 class Acting:

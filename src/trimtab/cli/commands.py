@@ -18,12 +18,14 @@ from trimtab.cli import many, parser, setting_flags
 from trimtab.config.atari import ON_ATARI, preset_for
 from trimtab.config.budget import BUDGET, Stopwatch, overlaid
 from trimtab.config.common import Config
-from trimtab.config.file import read_settings
+from trimtab.config.fields import parse
+from trimtab.config.file import as_toml, read_settings
 from trimtab.config.presets import PRESETS, preset
 from trimtab.errors import UsageError
+from trimtab.metrics import INFO, REDUCTIONS, column, is_success
 from trimtab.runs.folder import RunFolder
 from trimtab.studies.jobs import ENV_ARGUMENTS
-from trimtab.text import as_file_name, as_return, printable
+from trimtab.text import aligned, as_file_name, as_return, printable
 from trimtab.types import Evaluation
 
 # A settings file may hold these too.
@@ -60,6 +62,7 @@ def train(arguments: Namespace) -> None:
         init_from=arguments.init_from,
         progress=not arguments.quiet,
         ray=arguments.ray,
+        track=arguments.track,
         **options,
     )
     _print_run(run, arguments.run)
@@ -73,7 +76,7 @@ def _new_folder(agent: str, env: str) -> Path:
 
 def resume(arguments: Namespace) -> None:
     options = parser.given(
-        arguments, "steps", "env", "ray", *ENV_ARGUMENTS, *setting_flags.settings()
+        arguments, "steps", "env", "ray", "track", *ENV_ARGUMENTS, *setting_flags.settings()
     )
     options["time"] = Stopwatch(arguments.time)
     arguments.advice = functools.partial(_advice, arguments.run, None)
@@ -107,33 +110,42 @@ def _print_evaluation(evaluation: Evaluation) -> None:
         f"Return {as_return(evaluation.mean)} ± {as_return(evaluation.std)} over "
         f"{len(evaluation.returns)} episode(s) of mean length {fmean(evaluation.lengths):,.0f}"
     )
+    values = evaluation._columns
+    rows = [
+        [f"  {key}", *(f"{values[column(f'{INFO}{key}:{how}')]:.4g}" for how in REDUCTIONS)]
+        for key in evaluation.metrics
+        if not is_success(key) and column(f"{INFO}{key}:max") in values
+    ]
     for key, value in evaluation.metrics.items():
-        console.write(f"  {printable(key)}: {value:.4g}")
+        if is_success(key) or not evaluation.reductions:  # As in an older release's run.
+            console.write(f"  {printable(key)}: {value:.4g}")
+    if rows:
+        console.write(*aligned([["  Per episode", *REDUCTIONS], *rows], right=range(1, 5)))
 
 
 def evaluate(arguments: Namespace) -> None:
     from trimtab.evaluation import check_arguments, policy_source
-    from trimtab.outputs.video import film
+    from trimtab.outputs import camera, screen, video
 
     episodes, seed, max_steps = check_arguments(
         arguments.episodes, arguments.seed, arguments.max_steps
     )
+    if arguments.video_episodes and not arguments.video:
+        raise UsageError("--video-episodes goes with --video.")
+    filmed = parse("video_episodes", arguments.video_episodes or 1, least=1, most=1000)
     policy = trimtab.load(arguments.run, arguments.which)
-    source = policy_source(
-        policy, arguments.env, arguments.env_kwargs, render=bool(arguments.video)
-    )
+    renders = bool(arguments.video or arguments.render)
+    source = policy_source(policy, arguments.env, arguments.env_kwargs, render=renders)
+    how: dict[str, Any] = {"seed": seed, "max_steps": max_steps, "sample": arguments.sample}
     if arguments.video:
-        film(policy, source, arguments.video, seed, max_steps, arguments.sample)
+        video.film(policy, source, arguments.video, camera.Episodes(filmed, **how))
         console.say(f"Wrote {arguments.video}")
-    evaluation = trimtab.evaluate(
-        policy,
-        source,
-        episodes,
-        seed,
-        num_envs=arguments.num_envs,
-        max_steps=max_steps,
-        sample=arguments.sample,
-    )
+    if not arguments.render:
+        evaluation = trimtab.evaluate(policy, source, episodes, num_envs=arguments.num_envs, **how)
+    elif watched := screen.watch(policy, source, camera.Episodes(episodes, **how)):
+        evaluation = watched
+    else:
+        return console.say("The window was closed before the last episode had ended.")
     if arguments.json:
         console.write(
             json.dumps(
@@ -160,10 +172,6 @@ def export(arguments: Namespace) -> None:
     console.write(f"Wrote {path}\n{describe_inputs(policy, arguments.stack_frames)}")
 
 
-def _toml(value: Any) -> str:
-    return json.dumps("auto" if value is None else value)
-
-
 def agents(arguments: Namespace) -> None:
     if arguments.name is None:
         lines = [f"{name:<14} {entry.summary}" for name, entry in PRESETS.items()]
@@ -175,20 +183,20 @@ def agents(arguments: Namespace) -> None:
 
 def _settings_file(config: Config) -> list[str]:
     summary, base, changes = PRESETS[config.name]
-    settings = {name: f"{name} = {_toml(value)}" for name, value in config.to_dict().items()}
+    settings = {name: f"{name} = {as_toml(value)}" for name, value in config.to_dict().items()}
     lines = [f"# {config.name}: {summary}"]
     if isinstance(base, str):
         inherited = preset(base).to_dict()
         lines.append(f"\n# Differences from {base}")
         lines += [
-            f"{settings.pop(name):<34} # {base}: {_toml(inherited[name])}" for name in changes
+            f"{settings.pop(name):<34} # {base}: {as_toml(inherited[name])}" for name in changes
         ]
         lines.append(f"\n# The same as {base}")
     lines += settings.values()
     if config.name in ON_ATARI:
         lines.append("\n# On an Atari game, these take their place")
         usual, changed = config.to_dict(), ON_ATARI[config.name].items()
-        lines += [f"# {name} = {_toml(value)}" for name, value in changed if value != usual[name]]
+        lines += [f"# {name} = {as_toml(value)}" for name, value in changed if value != usual[name]]
     return lines
 
 
@@ -199,6 +207,7 @@ COMMANDS = {
     "record": record,
     "export": export,
     "study": many.study,
+    "tune": many.tune,
     "compare": many.compare,
     "report": many.report,
     "agents": agents,

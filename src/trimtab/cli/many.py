@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 import trimtab
 from trimtab import console
 from trimtab.cli import parser, setting_flags
-from trimtab.config.budget import UNLIMITED, as_duration, describe_budget, parse_budget
+from trimtab.config.budget import BUDGET, UNLIMITED, as_duration, describe_budget, parse_budget
 from trimtab.config.common import Config
 from trimtab.config.file import read_toml
 from trimtab.errors import TrimtabError, UsageError
+from trimtab.metrics import RETURN
 from trimtab.paths import as_path
+from trimtab.runs.folder import RunFolder
 from trimtab.studies import design
 from trimtab.studies.jobs import Job
 from trimtab.text import aligned, printable
@@ -26,7 +28,8 @@ _MOST_ROWS_AT_THE_END = 60
 
 
 def train_seeds(arguments: Namespace, config: Config, options: dict[str, Any]) -> None:
-    from trimtab.studies.api import conduct
+    from trimtab.studies.api import conduct, prepared
+    from trimtab.studies.placement import placement
 
     if "seeds" not in options:
         flag = next(iter(parser.given(arguments, *PLACEMENT)))
@@ -44,12 +47,13 @@ def train_seeds(arguments: Namespace, config: Config, options: dict[str, Any]) -
     ]
     again = "" if arguments.out else f" with --out {shlex.quote(str(arguments.run))}"
     arguments.advice = lambda: _advice(arguments, again)
+    where = placement(**parser.given(arguments, *PLACEMENT))
     done = conduct(
-        jobs,
+        prepared(jobs, where, arguments.track),
         arguments.run,
+        where,
         overwrite=arguments.overwrite,
         progress=not arguments.quiet,
-        **parser.given(arguments, *PLACEMENT),
     )
     _conclude(done, arguments.run)
 
@@ -69,7 +73,14 @@ def study(arguments: Namespace) -> None:
         overwrite=arguments.overwrite,
         progress=not arguments.quiet,
         **parser.given(
-            arguments, "seeds", "seed", "steps", "time", *PLACEMENT, *setting_flags.settings()
+            arguments,
+            "seeds",
+            "seed",
+            "steps",
+            "time",
+            "track",
+            *PLACEMENT,
+            *setting_flags.settings(),
         ),
     )
     if arguments.dry_run:
@@ -105,8 +116,12 @@ def _advice(arguments: Namespace, again: str) -> str:
 def _conclude(done: "Study", folder: object) -> None:
     finished = [run.path for run in done.runs if run.status in ("finished", "diverged")]
     quoted = shlex.quote(str(folder))
+    judged = _shared_metric(finished)
+    if judged:
+        quoted += f" --metric {shlex.quote(judged['metric'])}"
+        quoted += " --lower-is-better" * judged["lower_is_better"]
     try:
-        table = str(trimtab.compare(*finished)).splitlines() if finished else []
+        table = str(trimtab.compare(*finished, **judged)).splitlines() if finished else []
     except UsageError:
         table = []  # They have no evaluations.
     if len(table) > _MOST_ROWS_AT_THE_END:
@@ -125,9 +140,33 @@ def _conclude(done: "Study", folder: object) -> None:
         )
 
 
+def _shared_metric(runs: list[Path]) -> dict[str, Any]:
+    """As arguments of `compare`, if all of these chose their best policy by another than return."""
+    recorded = (RunFolder(path).readable().read_record()["settings"] for path in runs)
+    chosen = {(one.get("metric", RETURN), one.get("lower_is_better", False)) for one in recorded}
+    if len(chosen) != 1 or (RETURN, False) in chosen:
+        return {}
+    return dict(zip(("metric", "lower_is_better"), chosen.pop(), strict=True))
+
+
+def tune(arguments: Namespace) -> None:
+    arguments.advice = lambda: "To continue, repeat the command."
+    own = "agent", "env", "trials", "finalists", "score", "stop_early", "seeds", "seed", "track"
+    done = trimtab.tune(
+        arguments.search,
+        arguments.out,
+        progress=not arguments.quiet,
+        **parser.given(arguments, *own, *BUDGET, *PLACEMENT, *setting_flags.settings()),
+    )
+    console.write(str(done))
+
+
 def _comparison_options(arguments: Namespace) -> dict[str, Any]:
     ranges = {env: (low, high) for env, low, high in arguments.range}
-    return parser.given(arguments, "score", "at", "baseline", "difference") | {"ranges": ranges}
+    judged = "metric", "lower_is_better", "tag"
+    return parser.given(arguments, "score", "at", "baseline", "difference", *judged) | {
+        "ranges": ranges
+    }
 
 
 def compare(arguments: Namespace) -> None:
@@ -147,7 +186,7 @@ def compare(arguments: Namespace) -> None:
 
 
 def report(arguments: Namespace) -> None:
-    options = _comparison_options(arguments)
+    options = _comparison_options(arguments) | {"video": arguments.video}
     trimtab.report(*arguments.paths, out=arguments.out, figures=arguments.figures, **options)
     figures = f", and the figures in {arguments.figures}" if arguments.figures else ""
     console.write(f"Wrote {arguments.out}{figures}")

@@ -69,7 +69,14 @@ def _environments(parser: argparse.ArgumentParser, *, recorded: bool, evaluation
         parser.add_argument(
             "--eval-env-kwargs", type=_json_object, metavar="JSON", help="its arguments"
         )
-        parser.add_argument("--quiet", action="store_true", help="show no progress")
+        _watching(parser)
+
+
+def _watching(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    parser.add_argument(
+        "--track", action="append", metavar="mlflow|wandb", help="send metrics to this tracker too"
+    )
 
 
 def _policy(parser: argparse.ArgumentParser) -> None:
@@ -130,7 +137,7 @@ def _study(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FOLDER", help="(default: runs/<the study's name>)")
     parser.add_argument("--dry-run", action="store_true", help="only list the runs")
     parser.add_argument("--overwrite", action="store_true", help="start every run afresh")
-    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    _watching(parser)
     group = parser.add_argument_group("in place of the study's own")
     group.add_argument("--agents", nargs="+", metavar="AGENT")
     group.add_argument("--envs", nargs="+", metavar="ENV")
@@ -142,10 +149,31 @@ def _study(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
-def _comparison(parser: argparse.ArgumentParser) -> None:
+def _tune(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "trimtab tune [FILE] [options] [settings]"
+    parser.add_argument("search", nargs="?", help="a study's TOML file, with a [search] table")
+    parser.add_argument("--out", metavar="FOLDER", help="(default: runs/<the file's name>)")
+    parser.add_argument("--trials", metavar="N", help="in all (default: 40)")
+    parser.add_argument("--finalists", metavar="N", help="trials to confirm (default: 3)")
+    _score(parser)
     parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="folders that hold runs, or CSV files of curves"
+        "--stop-early",
+        action=argparse.BooleanOptionalAction,
+        help="stop trials that lag behind the earlier ones (the default)",
     )
+    _watching(parser)
+    group = parser.add_argument_group("in place of the file's own")
+    group.add_argument("--agent", help="the preset to tune")
+    group.add_argument("--env", help="the environment to tune it on")
+    group.add_argument("--seeds", metavar="N", help="how many fresh seeds confirm the result")
+    group.add_argument("--seed", metavar="N", help="the first of them")
+    group.add_argument("--steps", metavar="N", help="of every trial")
+    group.add_argument("--time", metavar="TIME", help="of every trial, such as 1m")
+    _placement(parser, "where to run")
+    add_settings(parser)
+
+
+def _score(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--score",
         default="final",
@@ -153,6 +181,24 @@ def _comparison(parser: argparse.ArgumentParser) -> None:
         help="a seed's score: the mean over the last 5%% of the steps (the default), the last "
         "evaluation, the mean over the whole curve, or the best point of the seeds' mean curve",
     )
+
+
+def _comparison(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="folders that hold runs, CSV files of curves, or another tool's logs as LABEL=PATH",
+    )
+    parser.add_argument(
+        "--metric",
+        metavar="NAME",
+        help="what is scored: return (the default), length, or an info value, such as is_success "
+        "or crashed:max",
+    )
+    parser.add_argument("--lower-is-better", action="store_true", help="of that metric")
+    parser.add_argument("--tag", metavar="NAME", help="what other tools' logs call the return")
+    _score(parser)
     parser.add_argument("--at", metavar="STEP", help="compare at this step, not at the end")
     parser.add_argument("--baseline", metavar="AGENT", help="test against this agent only")
     parser.add_argument(
@@ -185,6 +231,7 @@ def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--figures", metavar="FOLDER", help="also write each figure here, as SVG, PDF and PNG"
     )
+    parser.add_argument("--video", action="store_true", help="show each agent's best policy")
 
 
 def _resume(parser: argparse.ArgumentParser) -> None:
@@ -216,6 +263,8 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--video", type=Path, metavar="FILE", help="film the first episode, as .mp4 or .gif"
     )
+    parser.add_argument("--video-episodes", metavar="N", help="film so many, one after the other")
+    parser.add_argument("--render", action="store_true", help="show the episodes in a window")
 
 
 def _record(parser: argparse.ArgumentParser) -> None:
@@ -245,6 +294,7 @@ _COMMANDS = {
     "record": ("Write a saved policy's episodes as a Minari dataset", _record),
     "export": ("Write a policy as ONNX", _export),
     "study": ("Train agents × settings × environments × seeds", _study),
+    "tune": ("Search for better settings, and confirm them on fresh seeds", _tune),
     "compare": ("Say which agent is better, and how sure that is", _compare),
     "report": ("Write curves and verdicts as one HTML file", _report),
     "agents": ("List the agents, or one agent's settings", _agents),

@@ -26,18 +26,21 @@ class Options:
     baseline: str | None
     difference: float | None
     ranges: Mapping[str, tuple[float, float]]
+    metric: str
+    lower_is_better: bool
 
 
 def analyze(curves: list[Curve], options: Options, warnings: list[str]) -> Findings:
     _check_names("agent", [options.baseline] if options.baseline else [], curves)
     _check_names("env", options.ranges, curves)
     found = Findings(options.score, options.baseline, warnings=warnings)
+    found.metric, found.lower_is_better = options.metric, options.lower_is_better
     found.flagged = [
         Flagged(c.env, c.agent, c.seed, c.status, c.counts, c.error, c.origin)
         for c in curves
         if c.status != "finished"
     ]
-    warnings += fairness.about_missing(curves)
+    warnings += fairness.about_missing(curves, options.metric)
     table: Table = {}
     flaws: dict[str, list[str]] = {}
     for env, agents in grouped([curve for curve in curves if curve.counts]).items():
@@ -48,22 +51,24 @@ def analyze(curves: list[Curve], options: Options, warnings: list[str]) -> Findi
         else:
             end = _last_step(env, everyone, options.at)
             own_flaws = fairness.about_steps(everyone, end, chosen=options.at is not None)
-        for flaw in own_flaws + fairness.about_settings(everyone):
+        for flaw in own_flaws + fairness.about_runs(everyone, options.metric):
             flaws.setdefault(flaw, []).append(env)
         lines = {curve: clock.by_the_clock(curve) if timed else curve for curve in everyone}
         start, table[env] = int(max(line.steps[0] for line in lines.values())), {}
         for agent, own in agents.items():
-            values = scores.score([lines[curve] for curve in own], options.score, start, end)
+            values = scores.score(
+                [lines[c] for c in own], options.score, start, end, options.lower_is_better
+            )
             table[env][agent], one = values, _summary(own, values, end)
             if timed:
                 step, seconds = clock.usual_step(own, end), end / clock.TICKS
                 one = dataclasses.replace(one, step=step, time=seconds)
             found.scores.append(one)
     warnings += [f"{', '.join(envs)}: {flaw}" for flaw, envs in flaws.items()]
-    found.tests = _tests(table, options)
+    found.tests = _tests(table, options, found)
     places = {score.env: score for score in found.scores}
     for test in found.tests:
-        test.verdict += f" {verdicts.where([places[test.env]])}"
+        test.verdict += f" {verdicts.where(found, [places[test.env]])}"
     _aggregate(found, table, options)
     found.verdicts = verdicts.overall(found)
     return found
@@ -112,7 +117,7 @@ def _pairs(agents: Sequence[str], baseline: str | None) -> list[tuple[str, str]]
     return [(agent, baseline) for agent in agents if agent != baseline and baseline in agents]
 
 
-def _tests(table: Table, options: Options) -> list[Test]:
+def _tests(table: Table, options: Options, found: Findings) -> list[Test]:
     count = sum(math.comb(len(agents), 2) for agents in table.values())
     if options.baseline is None and count > MAX_TESTS:
         raise UsageError(f"That makes {count:,} tests, over {MAX_TESTS:,}. Name a baseline.")
@@ -137,7 +142,9 @@ def _tests(table: Table, options: Options) -> list[Test]:
             test.seeds_needed = statistics.seeds_needed(spreads, wanted, alpha)
     for test in tests:
         both = table[test.env][test.agent], table[test.env][test.other]
-        test.verdict = verdicts.of_test(test, *both, len(made), options.difference)
+        test.verdict = verdicts.of_test(
+            test, *both, len(made), options.difference, found.leads(test)
+        )
     return tests
 
 
@@ -160,8 +167,9 @@ def _aggregate(found: Findings, table: Table, options: Options) -> None:
         low, high = options.ranges.get(env, (float(pooled.min()), float(pooled.max())))
         found.ranges[env] = low, high
         varies = env in options.ranges or (len(pooled) > 1 and statistics.spread(pooled) > 0)
+        worst, best = (high, low) if options.lower_is_better else (low, high)
         normalized[env] = {
-            agent: (values - low) / (high - low) if varies else np.full(len(values), 0.5)
+            agent: (values - worst) / (best - worst) if varies else np.full(len(values), 0.5)
             for agent, values in table[env].items()
         }
 

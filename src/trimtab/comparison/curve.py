@@ -1,14 +1,19 @@
 """One seed's learning curve, wherever it came from."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from trimtab.types import Series
+
+NO_POINTS: Series = np.zeros(0), np.zeros(0)
 # Settings that change neither what is learned nor how it is scored.
 NEUTRAL = frozenset(
     {"checkpoint_every", "diagnostics_every", "eval_every", "eval_num_envs", "log_every"}
     | {"kernels", "num_workers", "replayable", "value_bias", "value_bias_samples", "worker_timeout"}
+    | {"metric", "lower_is_better"}
 )
 
 
@@ -19,19 +24,25 @@ class Curve:
     seed: str
     origin: str  # The folder or the file.
     steps: np.ndarray  # Rising.
-    returns: np.ndarray
+    returns: np.ndarray  # Or the metric that takes their place; see `judging`.
     wall_times: np.ndarray | None = None
     status: str = "finished"  # Or diverged, failed or unfinished.
     error: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # Without the neutral ones.
     foreign: frozenset[str] = frozenset()  # The settings that do not come with the agent's name.
-    diagnostics: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    diagnostics: dict[str, Series] = field(default_factory=dict)
     short: bool = False  # It is unfinished only beside its agent's other seeds.
     task: str | None = None  # Where it was evaluated, with the arguments. A CSV file does not say.
     named_env: bool = False  # Whether `env` is a study's own name for it.
     budget: float | None = None  # Its seconds, unless something else ended it.
     machine: str | None = None
     edition: int | None = None  # Of its preset.
+    metrics: dict[str, Series] = field(default_factory=dict)  # Its evaluations' other columns.
+    played: str | None = "evaluation"  # Or training. None if its file does not say.
+    folder: Path | None = None  # If it is a run of ours.
+    arguments: dict[str, Any] = field(
+        default_factory=dict
+    )  # Of the environment that it trained on.
 
     @property
     def counts(self) -> bool:

@@ -5,13 +5,15 @@ from collections import Counter
 
 from trimtab.comparison import scores
 from trimtab.comparison.curve import Curve, differing_besides_agent
+from trimtab.metrics import RETURN
 from trimtab.text import as_label
 
 
-def about_missing(curves: list[Curve]) -> list[str]:
+def about_missing(curves: list[Curve], metric: str) -> list[str]:
+    what = "evaluations" if metric == RETURN else f"evaluation with {metric}"
     counts = Counter((curve.status, curve.counts) for curve in curves)
     wordings = {
-        ("finished", False): "have no evaluations, and are left out",
+        ("finished", False): f"have no {what}, and are left out",
         ("unfinished", False): "are unfinished, and are left out",
         ("failed", False): "failed, and are left out",
         ("diverged", True): "diverged, and count with their last evaluation",
@@ -44,19 +46,40 @@ def about_steps(curves: list[Curve], end: int, chosen: bool) -> list[str]:
     return warnings
 
 
-def about_settings(curves: list[Curve]) -> list[str]:
+def about_runs(curves: list[Curve], metric: str) -> list[str]:
     """Of one environment."""
-    warnings = []
+    warnings = _about_episodes(curves)
     tasks = {(curve.task, curve.agent): None for curve in curves if curve.task}
     if len({_without_module(task) for task, _ in tasks}) > 1:
         described = "; ".join(f"{task} for {agent}" for task, agent in tasks)
         warnings.append(
             f"the runs were evaluated on different tasks, so their returns may not be comparable: "
             f"{described}. Give them the same eval_env and eval_env_kwargs."
+            if metric == RETURN
+            else f"this holds if {metric} means the same in {described}."
         )
     if names := differing_besides_agent(curves):
         described = "; ".join(_values(name, curves) for name in names)
         warnings.append(f"the runs differ in settings besides the agent: {described}.")
+    return warnings
+
+
+def _about_episodes(curves: list[Curve]) -> list[str]:
+    agents = {
+        played: ", ".join(dict.fromkeys(c.agent for c in curves if c.played == played))
+        for played in ("training", "evaluation", None)
+    }
+    warnings = []
+    if agents["training"] and agents["evaluation"]:
+        warnings.append(
+            f"the scores of {agents['training']} are from training episodes, and those of "
+            f"{agents['evaluation']} from evaluations. Training explores and lags behind the "
+            "policy, so it usually scores worse."
+        )
+    if agents[None]:
+        warnings.append(
+            f"the files of {agents[None]} do not say whether they are from training or evaluation."
+        )
     return warnings
 
 

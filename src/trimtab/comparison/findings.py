@@ -71,3 +71,9 @@ class Findings:
     flagged: list[Flagged] = field(default_factory=list)
     verdicts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    metric: str = "return"
+    lower_is_better: bool = False
+
+    def leads(self, test: Test) -> bool:
+        """Whether its agent is ahead of the other."""
+        return test.difference < 0 if self.lower_is_better else test.difference > 0

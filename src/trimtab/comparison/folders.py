@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from trimtab.comparison.curve import NEUTRAL, Curve
+from trimtab.comparison.curve import NEUTRAL, NO_POINTS, Curve
 from trimtab.config.editions import edition
 from trimtab.config.presets import FAMILIES, PRESETS
 from trimtab.errors import UsageError
+from trimtab.metrics import INFO, LENGTH, RETURN
 from trimtab.runs import ownership, replacement
 from trimtab.runs.folder import RunFolder
+from trimtab.types import Series
 
 
 def find_runs(path: Path, warnings: list[str]) -> Iterator[RunFolder]:
@@ -65,7 +67,7 @@ def read_run(folder: RunFolder) -> Curve:
         status, error = "unfinished", "It is an old run, which a study has yet to overwrite."
     labels = record.get("study") or {}
     columns = _read_columns(folder.evaluations)
-    steps, returns = columns.get("return", (np.zeros(0), np.zeros(0)))
+    steps, returns = columns.get(RETURN, NO_POINTS)
     settings = _family_settings(str(record.get("family"))) | record["settings"]
     timed = record.get("time") and record["step"] < record["steps"] and status != "stopped"
     # The clock fits these to each run.
@@ -96,6 +98,9 @@ def read_run(folder: RunFolder) -> Curve:
         edition=record.get("edition", 1),
         budget=record["time"] if timed else None,
         machine=f"{record.get('device')} with {record.get('cores')} core(s)",
+        metrics={name: columns[name] for name in columns if name.startswith((INFO, LENGTH))},
+        folder=folder.path,
+        arguments=record["env"]["kwargs"] or {},
     )
 
 
@@ -118,7 +123,7 @@ def _own_settings(agent: str, number: int, steps: int) -> dict[str, Any]:
     return json.loads(json.dumps(edition(agent, number)._fit_to_run(steps).to_dict()))
 
 
-def _read_columns(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _read_columns(path: Path) -> dict[str, Series]:
     """Each column's steps and finite values."""
     if not path.exists():
         return {}

@@ -1,4 +1,4 @@
-"""A comparison as text, Markdown, LaTeX and CSV. Users' names stay text in each."""
+"""A comparison as text, Markdown, LaTeX, HTML and CSV. Users' names stay text in each."""
 
 import csv
 import dataclasses
@@ -14,11 +14,13 @@ from trimtab.comparison import layout
 from trimtab.comparison.curve import Curve
 from trimtab.comparison.findings import Findings
 from trimtab.comparison.layout import Table
-from trimtab.comparison.table_file import FORMULA
 from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC, TIMES
-from trimtab.text import aligned, printable
+from trimtab.display import markup
+from trimtab.metrics import SUCCESS, column
+from trimtab.text import aligned, as_cell, printable
 
 _WIDTH = 100
+_MOST_SHOWN = 8
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -108,6 +110,18 @@ def as_latex(found: Findings) -> str:
     return "\n".join(lines) + "\n"
 
 
+def as_html(block: layout.Block, figure: str = "") -> str:
+    """A long list folds up, so that what follows stays near the top."""
+    if isinstance(block, Table):
+        table = markup.table(block.header, block.rows, block.numbers)
+        content = figure + table + markup.note(block.note) if block.rows else ""
+        return markup.section(block.title, content)
+    content = markup.bullets(block.lines[:_MOST_SHOWN])
+    if folded := block.lines[_MOST_SHOWN:]:
+        content += markup.folded(f"{len(folded)} more", markup.bullets(folded))
+    return markup.section(block.title, content, block.title.lower())
+
+
 def as_csv(found: Findings) -> str:
     """One table with all digits. `kind` says what a row's `value` is."""
 
@@ -123,17 +137,19 @@ def as_csv(found: Findings) -> str:
     for kind, entries, value in kinds:
         for entry in map(dataclasses.asdict, entries):
             cells = {**entry, "kind": kind, "value": entry[value]}
-            writer.writerow({name: _inert(cell) for name, cell in cells.items()})
+            writer.writerow({name: as_cell(cell) for name, cell in cells.items()})
     return text.getvalue()
 
 
-def curves_as_csv(curves: list[Curve]) -> str:
+def curves_as_csv(curves: list[Curve], metric: str) -> str:
     """What `read_curves` reads back. It has no way to say that a run is unfinished or failed."""
     rows = []
     for curve in curves:
         if curve.status in ("finished", "diverged") or curve.short:
-            names = {name: _inert(getattr(curve, name)) for name in ("agent", "env", "seed")}
-            rows += [{**names, "step": int(step), **cells} for step, cells in _by_step(curve)]
+            names = {name: as_cell(getattr(curve, name)) for name in ("agent", "env", "seed")}
+            rows += [
+                {**names, "step": int(step), **cells} for step, cells in _by_step(curve, metric)
+            ]
     more = {name for row in rows for name in row} - set(COLUMNS)
     columns = [*COLUMNS, *(name for name in TIMES if name in more), *sorted(more - set(TIMES))]
     text = io.StringIO()
@@ -143,12 +159,14 @@ def curves_as_csv(curves: list[Curve]) -> str:
     return text.getvalue()
 
 
-def _by_step(curve: Curve) -> list[tuple[float, dict[str, float]]]:
+def _by_step(curve: Curve, metric: str) -> list[tuple[float, dict[str, float]]]:
     series = {"return": (curve.steps, curve.returns)}
     if curve.wall_times is not None:
         series["wall_time"] = curve.steps, curve.wall_times
     if curve.budget:
         series["time_budget"] = curve.steps, np.full(len(curve.steps), curve.budget)
+    wanted = column(metric), column(SUCCESS)
+    series |= {name: curve.metrics[name] for name in wanted if name in curve.metrics}
     series |= {DIAGNOSTIC + name: both for name, both in curve.diagnostics.items()}
     cells: dict[float, dict[str, float]] = {}
     for name, (steps, values) in series.items():
@@ -157,10 +175,3 @@ def _by_step(curve: Curve) -> list[tuple[float, dict[str, float]]]:
     if curve.status == "diverged":
         cells[max(cells, default=0) + 1] = {"return": math.nan}
     return sorted(cells.items())
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet must not take a name for a formula."""
-    if not isinstance(value, str):
-        return value
-    return f"'{printable(value)}" if re.match(FORMULA, value) else printable(value)

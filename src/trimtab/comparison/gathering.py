@@ -5,38 +5,35 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from trimtab import metrics
+from trimtab.comparison import foreign, foreign_files
 from trimtab.comparison.curve import Curve, differing_besides_agent, grouped
 from trimtab.comparison.folders import find_runs, read_run
+from trimtab.comparison.naming import labelled, parse_argument, with_environments
 from trimtab.comparison.table_file import read_curves
 from trimtab.errors import UsageError
-from trimtab.paths import as_path
 from trimtab.text import as_label
 
 
-def gather(paths: Sequence[str | os.PathLike[str]], warnings: list[str]) -> list[Curve]:
+def gather(
+    paths: Sequence[str | os.PathLike[str]], metric: str, tag: str | None, warnings: list[str]
+) -> list[Curve]:
     if not paths:
         raise UsageError("Name at least one folder of runs or CSV file of curves.")
     found: list[tuple[str, Curve]] = []
     seen: set[Path] = set()
-    for given in paths:
-        if not isinstance(given, str | os.PathLike):
-            raise UsageError(
-                f"Expected a folder or a CSV file, each as an argument; got {given!r:.80}."
-            )
-        path = as_path(given)
-        if not path.exists():
-            raise UsageError(f"There is no folder or file {path}.")
-        if path.is_dir():
-            if not (folders := list(find_runs(path, warnings))):
-                hint = " ".join(warnings[-3:]) or "Name a CSV file of curves itself."
-                raise UsageError(f"{path} holds no runs. {hint}")
-            curves = [read_run(one) for one in folders if one.path.resolve() not in seen]
-            seen |= {one.path.resolve() for one in folders}
-        else:
-            curves = [] if path.resolve() in seen else read_curves(path, warnings)
-            seen.add(path.resolve())
-        found += [(str(path), curve) for curve in curves]
-    curves = _by_settings(_by_edition(_by_task([curve for _, curve in found])))
+    for argument in map(parse_argument, paths):
+        read = [
+            (str(path), curve)
+            for path in argument.paths
+            for curve in _read(path, argument.label, metric, tag, seen, warnings)
+        ]
+        own = labelled([curve for _, curve in read], argument)
+        found += [(path, curve) for (path, _), curve in zip(read, own, strict=True)]
+    curves = _by_task([curve for _, curve in found])
+    if metrics.column(metric) != metrics.RETURN:
+        curves = _across_arguments(curves)
+    curves = _by_settings(_by_edition(with_environments(curves)))
     curves = _without_repeats(_by_argument([given for given, _ in found], curves), warnings)
     for kind in ("agent", "env"):
         spellings: dict[str, str] = {}
@@ -44,6 +41,58 @@ def gather(paths: Sequence[str | os.PathLike[str]], warnings: list[str]) -> list
             if (other := spellings.setdefault(name.casefold(), name)) != name:
                 warnings.append(f"{other!r} and {name!r} differ only in case, and are kept apart.")
     return curves
+
+
+def _read(
+    path: Path,
+    label: str | None,
+    metric: str,
+    tag: str | None,
+    seen: set[Path],
+    warnings: list[str],
+) -> list[Curve]:
+    """Whatever is `seen` has been read under an earlier argument."""
+
+    def is_new(one: Path) -> bool:
+        new = one.resolve() not in seen
+        seen.add(one.resolve())
+        return new
+
+    if path.is_dir() and (folders := list(find_runs(path, warnings))):
+        return [read_run(folder) for folder in folders if is_new(folder.path)]
+    if path.is_dir() and not label:
+        hint = "Name a CSV file of curves itself, and another tool's logs as LABEL=PATH."
+        raise UsageError(f"{path} holds no runs. {' '.join(warnings[-3:]) or hint}")
+    if not (logs := foreign.find_logs(path, warnings)):
+        raise UsageError(f"{path} holds no runs, and no logs of another tool.")
+    curves = []
+    for files in (files for files in logs if is_new(files[0])):
+        if not foreign_files.is_log(files[0]):
+            curves += read_curves(files[0], warnings, metric)
+        elif label:
+            curves.append(foreign.read_log(files, label, metric, tag))
+        else:
+            raise UsageError(f"{path} is another tool's log. Give it a name, as in LABEL={path}.")
+    return curves
+
+
+def _across_arguments(curves: list[Curve]) -> list[Curve]:
+    """Two designs of a reward have different returns, and the same success. So if that leaves
+    nothing else to compare, the environment's arguments are a setting, and not another task."""
+    envs = grouped(curves)
+    if len(envs) < 2 or any(len(agents) > 1 for agents in envs.values()):
+        return curves
+
+    def moved(curve: Curve) -> Curve:
+        if not curve.task or curve.named_env:
+            return curve
+        name, _, arguments = curve.env.partition(" ")
+        settings = curve.settings | {"env_kwargs": arguments or "none"}
+        own = curve.foreign | {"env_kwargs"}
+        return dataclasses.replace(curve, env=name, settings=settings, foreign=own)
+
+    together = [moved(curve) for curve in curves]
+    return together if len(grouped(together)) < len(envs) else curves
 
 
 def _by_task(curves: list[Curve]) -> list[Curve]:
@@ -57,8 +106,8 @@ def _by_task(curves: list[Curve]) -> list[Curve]:
         if not curve.task or curve.named_env or len(trained_on[curve.task]) == 1:
             return curve
         settings = curve.settings | {"eval_env": None, "trained_on": curve.env}
-        foreign = curve.foreign | {"trained_on"}
-        return dataclasses.replace(curve, env=curve.task, settings=settings, foreign=foreign)
+        own = curve.foreign | {"trained_on"}
+        return dataclasses.replace(curve, env=curve.task, settings=settings, foreign=own)
 
     return [moved(curve) for curve in curves]
 

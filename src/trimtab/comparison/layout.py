@@ -5,6 +5,9 @@ from typing import NamedTuple
 from trimtab.comparison.findings import Aggregate, Findings, Score, Test
 from trimtab.comparison.scores import RULES
 from trimtab.comparison.verdicts import number, p_value
+from trimtab.metrics import RETURN
+
+ACROSS = "Across environments"
 
 
 class Table(NamedTuple):
@@ -37,6 +40,10 @@ def tables(found: Findings) -> list[Table]:
     made = sum(test.p is not None for test in found.tests)
     scale = "your ranges" if found.ranges_from == "user" else "the range of all runs' scores"
     note = f"A seed's score is {RULES[found.score]}."
+    if found.metric != RETURN:
+        note += f" The metric is {found.metric}."
+    if found.lower_is_better:
+        note += " Lower is better."
     if any(score.time for score in found.scores):
         note += " Runs with a time budget count time in place of steps, and Step is their median."
     return [
@@ -50,13 +57,13 @@ def tables(found: Findings) -> list[Table]:
         Table(
             "Differences",
             ["Environment", "A", "B", "A - B", "95% interval", "t", "p", "Holm's p", "Better"],
-            [_test_row(test) for test in found.tests],
+            [_test_row(test, found.leads(test)) for test in found.tests],
             frozenset(range(3, 8)),
             f"Two-tailed Welch tests over seeds, with Holm's correction over {made} test(s) at 5%. "
             "The intervals are not corrected.",
         ),
         Table(
-            "Across environments",
+            ACROSS,
             ["Agent", "Interquartile mean", "95% interval"],
             [[one.agent, *_estimate(one)] for one in found.iqm],
             frozenset({1, 2}),
@@ -65,7 +72,7 @@ def tables(found: Findings) -> list[Table]:
         ),
         Table(
             "Probability of improvement",
-            ["A", "B", "P(A > B)", "95% interval"],
+            ["A", "B", "P(A < B)" if found.lower_is_better else "P(A > B)", "95% interval"],
             [[one.agent, one.other or "", *_estimate(one)] for one in found.improvement],
             frozenset({2, 3}),
         ),
@@ -110,8 +117,8 @@ def _score_row(one: Score) -> list[str]:
     return [one.env, one.agent, seeds, f"{one.step:,}", *numbers]
 
 
-def _test_row(test: Test) -> list[str]:
-    better = test.agent if test.difference > 0 else test.other
+def _test_row(test: Test, leads: bool) -> list[str]:
+    better = test.agent if leads else test.other
     return [
         test.env,
         test.agent,

@@ -11,6 +11,7 @@ MISSING = frozenset({"", "-", "–", "na", "n/a", "#n/a", "null", "none"})
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)|#num!")
 _SPELLINGS = str.maketrans({"−": "-", "–": "-"} | dict.fromkeys(" \xa0\u202f\u2009_'’"))
 _PLAIN = str.maketrans(dict.fromkeys("0123456789.,+-eEnNaAiIfF"))
+_FLAGS = {"true": "1", "false": "0"}
 _MULTIPLIERS = {"k": 1e3, "m": 1e6}
 
 
@@ -37,7 +38,9 @@ class Column:
     """Takes cells a chunk at a time. Most chunks are plain, and are converted at once. Of those it
     keeps one cell that shows their decimal mark, to be read with all cells of the other chunks."""
 
-    def __init__(self) -> None:
+    def __init__(self, flags: bool = False) -> None:
+        """With `flags`, true and false are 1 and 0."""
+        self._flags = flags
         self._chunks: list[Numbers] = []
         self._size = 0
         self._kept: list[str] = []
@@ -45,6 +48,8 @@ class Column:
         self._shown: set[str] = set()
 
     def add(self, cells: Sequence[str]) -> None:
+        if self._flags:
+            cells = [_FLAGS.get(cell.strip().lower(), cell) for cell in cells]
         plain, proof = _read_plain(cells)
         if plain is None:
             self._kept += cells

@@ -1,5 +1,6 @@
 """From curves to one score per seed."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ RULES = {
     "final": "the mean of its evaluations in the last 5% of the steps",
     "last": "its last evaluation",
     "auc": "the area under its curve, divided by the steps",
-    "best": "its return at the best point of the seeds' mean curve, which is biased upwards",
+    "best": "its value at the best point of the seeds' mean curve, which flatters it",
 }
 _TAIL = 0.95
 _NEAR = 0.005  # With several environments, an evaluation falls a few steps after its turn.
@@ -58,12 +59,17 @@ def _highest_mean(curves: Sequence[Curve], grid: np.ndarray) -> float:
     return float(grid[np.argmax(rise >= rise.max() - rounding)])
 
 
-def score(curves: Sequence[Curve], rule: str, start: int, end: int) -> np.ndarray:
+def score(
+    curves: Sequence[Curve], rule: str, start: int, end: int, lower_is_better: bool = False
+) -> np.ndarray:
     """The scores [N] of one agent's seeds. `start` is where all curves in the table have begun."""
     grid = np.unique(np.concatenate([until(curve, end)[0] for curve in curves]))
     if rule == "best":
         grid = grid[grid >= min(end, max(curve.steps[0] for curve in curves))]
-        best = _highest_mean(curves, grid)
+        signed = [
+            dataclasses.replace(c, returns=-c.returns) if lower_is_better else c for c in curves
+        ]
+        best = _highest_mean(signed, grid)
         return np.array([np.interp(best, curve.steps, curve.returns) for curve in curves])
     scores = []
     for curve in curves:

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trimtab import metrics
 from trimtab.comparison.curve import Curve
 from trimtab.comparison.endings import with_blank_ends_marked
-from trimtab.comparison.numbers import Column, Numbers, Unreadable
-from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC, TIMES, Rows
+from trimtab.comparison.numbers import Column, Numbers
+from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC, TIMES, Rows, column_name, opened
 from trimtab.errors import UsageError
+from trimtab.text import FORMULA
 
-MAX_BYTES = 100 * 2**20
 LARGEST = 1e100  # Squares and sums of returns must stay finite.
-FORMULA = r"'*\s*[=+@-]"  # Text that begins like this is written with one more apostrophe.
 Key = tuple[str, ...]  # Agent, environment and seed.
 
 
@@ -26,10 +26,11 @@ class _Table(NamedTuple):
     owners: np.ndarray  # Each row's index into `keys`.
     lines: np.ndarray
     numbers: dict[str, Numbers]
+    metrics: dict[str, str]  # Which of those holds each.
 
 
-def read_curves(path: Path, warnings: list[str]) -> list[Curve]:
-    table = _read(path)
+def read_curves(path: Path, warnings: list[str], metric: str = metrics.RETURN) -> list[Curve]:
+    table = _read(path, metric)
     _check(path, table)
     order = np.lexsort((table.numbers["step"].values.round(), table.owners))
     curves, skipped = [], []
@@ -47,40 +48,35 @@ def read_curves(path: Path, warnings: list[str]) -> list[Curve]:
     return with_blank_ends_marked(curves, blank_from)
 
 
-def _read(path: Path) -> _Table:
+def _read(path: Path, metric: str) -> _Table:
     spellings: dict[Key, int] = defaultdict(itertools.count().__next__)
     owners, lines = [], []
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"{path} is over 100 MiB, too large for a file of curves.")
-        with path.open(encoding="utf-8-sig") as file:
-            rows = Rows(path, file)
-            wanted = ("step", "return", *TIMES)
-            columns = {n: Column() for n in rows.header if n in wanted or n.startswith(DIAGNOSTIC)}
-            for numbers, cells in rows:
-                lines.append(numbers)
-                keys = zip(*(cells[name] for name in COLUMNS[:3]), strict=True)
-                owners.append(np.fromiter(map(spellings.__getitem__, keys), np.int32))
-                for name, column in columns.items():
-                    column.add(cells[name])
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
-    if not lines:
-        raise UsageError(f"{path} has no rows below its header.")
+    with opened(path) as file:
+        rows = Rows(path, file, COLUMNS, "step")
+        wanted = ("step", "return", *TIMES)
+        columns = {n: Column() for n in rows.header if n in wanted or n.startswith(DIAGNOSTIC)}
+        named = _metric_columns(rows.header, metric)
+        columns |= {name: Column(flags=True) for name in named.values() if name not in columns}
+        for numbers, cells in rows.into(columns):
+            lines.append(numbers)
+            keys = zip(*(cells[name] for name in COLUMNS[:3]), strict=True)
+            owners.append(np.fromiter(map(spellings.__getitem__, keys), np.int32))
+    read = rows.numbers(columns, lines)
     tidy: dict[Key, int] = {}
     merged = np.array([tidy.setdefault(_tidy(key), len(tidy)) for key in spellings])
-    table = _Table(list(tidy), merged[np.concatenate(owners)], np.concatenate(lines), {})
-    # Semicolons are how a spreadsheet saves where the comma is the decimal mark.
-    point = None if rows.delimiter == ";" else "."
-    for name, column in columns.items():
-        try:
-            table.numbers[name] = column.read(whole=name == "step", point=point)
-        except Unreadable as error:
-            where = f"{path}, line {table.lines[error.index]}"
-            raise UsageError(f"{where}: the {name} {error.cell!r} {error}.") from None
-    return table
+    return _Table(list(tidy), merged[np.concatenate(owners)], np.concatenate(lines), read, named)
+
+
+def _metric_columns(header: list[str], metric: str) -> dict[str, str]:
+    """The file's columns of the metric and of success, by their names in evaluations.csv."""
+    success = metrics.column(metrics.SUCCESS)
+    spellings = {success: [success], metrics.column(metric): [metrics.column(metric), metric]}
+    return {
+        column: column_name(name)
+        for column, names in spellings.items()
+        for name in reversed(names)
+        if column_name(name) in header and column != metrics.RETURN
+    }
 
 
 def _tidy(key: Key) -> Key:
@@ -96,7 +92,7 @@ def _check(path: Path, table: _Table) -> None:
             row = bad.argmax()
             raise UsageError(f"{path}, line {table.lines[row]}: {why.format(values[row])}.")
 
-    (steps, no_step), (returns, _) = table.numbers["step"], table.numbers["return"]
+    steps, no_step = table.numbers["step"]
     for index, name in enumerate(COLUMNS[:3]):
         empty = np.array([not key[index] for key in table.keys])
         refuse(empty[table.owners], f"the {name} is empty", steps)
@@ -104,8 +100,10 @@ def _check(path: Path, table: _Table) -> None:
     with np.errstate(invalid="ignore"):
         whole = (steps >= 0) & (steps < 2**53) & (np.abs(steps - steps.round()) <= 1e-6)
     refuse(~whole, "the step {:g} is not a whole number from 0 on", steps)
-    huge = np.isfinite(returns) & (np.abs(returns) > LARGEST)
-    refuse(huge, f"the return {{:g}} is beyond ±{LARGEST:g}", returns)
+    for name in ("return", *table.metrics.values()):
+        values, what = table.numbers[name].values, "return" if name == "return" else "metric"
+        huge = np.isfinite(values) & (np.abs(values) > LARGEST)
+        refuse(huge, f"the {what} {{:g}} is beyond ±{LARGEST:g}", values)
 
 
 def _curve(path: Path, table: _Table, rows: np.ndarray) -> tuple[Curve, int | None, list[int]]:
@@ -146,6 +144,11 @@ def _curve(path: Path, table: _Table, rows: np.ndarray) -> tuple[Curve, int | No
             name.removeprefix(DIAGNOSTIC): (steps[at], values[at])
             for name, (values, _) in measured.items()
             if len(at := _last_per_step(steps, np.flatnonzero(np.isfinite(values))))
+        },
+        metrics={
+            column: (steps[at], numbers[name].values[at])
+            for column, name in table.metrics.items()
+            if len(at := kept[np.isfinite(numbers[name].values[kept])])
         },
     )
     left_out = [*lines[blank].tolist(), *lines[lost[steps[lost] < last]].tolist()]

@@ -1,15 +1,19 @@
 """The header and the rows of a CSV file, as people and programs save them, a chunk at a time."""
 
+import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
 
+from trimtab.comparison.numbers import Column, Numbers, Unreadable
 from trimtab.errors import UsageError
 
+MAX_BYTES = 100 * 2**20
 COLUMNS = ("agent", "env", "seed", "step", "return")
 TIMES = ("wall_time", "time_budget")  # Optional, in seconds.
 DIAGNOSTIC = "diagnostics/"  # Begins the name of each optional column that holds one.
@@ -18,16 +22,34 @@ _HEADER_LINES = 50
 _CHUNK_ROWS = 512  # Few enough to be freed before Python's collector takes them for old ones.
 
 
+class NoHeader(UsageError):
+    """No line of the file has all the columns that are required."""
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[TextIO]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is over 100 MiB, too large for a file of curves.")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
+
+
 class Rows:
     """Gives each chunk as its line numbers and its cells by column."""
 
-    def __init__(self, path: Path, lines: Iterable[str]):
-        self._path, lines = path, iter(lines)
+    def __init__(self, path: Path, lines: Iterable[str], required: Sequence[str], step: str):
+        """`step` is the one of the `required` columns that holds whole numbers."""
+        self._path, self._required, lines = path, required, iter(lines)
         top = list(itertools.islice(lines, _HEADER_LINES))
-        self.delimiter, self._header_line, self.header = _find_header(path, top)
+        self.delimiter, self._header_line, self.header = _find_header(path, top, required)
         body = itertools.chain(top[self._header_line :], lines)
         self._reader = csv.reader(body, delimiter=self.delimiter, skipinitialspace=True)
-        self._step = self.header.index("step")
+        self._step = self.header.index(step)
         self._named = max(i for i, name in enumerate(self.header) if name) + 1
 
     @property
@@ -55,6 +77,27 @@ class Rows:
             if columns:
                 yield lines, dict(zip(self.header, columns, strict=True))
 
+    def into(self, columns: Mapping[str, Column]) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+        """Each chunk, once it has been added to these columns."""
+        for lines, cells in self:
+            for name, column in columns.items():
+                column.add(cells[name])
+            yield lines, cells
+
+    def numbers(self, columns: Mapping[str, Column], lines: list[np.ndarray]) -> dict[str, Numbers]:
+        """Of the columns that `into` has filled, with its chunks' line numbers."""
+        if not lines:
+            raise UsageError(f"{self._path} has no rows below its header.")
+        # Semicolons are how a spreadsheet saves where the comma is the decimal mark.
+        point, numbers = None if self.delimiter == ";" else ".", {}
+        for name, column in columns.items():
+            try:
+                numbers[name] = column.read(whole=name == self.header[self._step], point=point)
+            except Unreadable as error:
+                where = f"{self._path}, line {np.concatenate(lines)[error.index]}"
+                raise UsageError(f"{where}: the {name} {error.cell!r} {error}.") from None
+        return numbers
+
     def _are_plain(self, rows: list[list[str]], columns: list[tuple[str, ...]]) -> bool:
         """Whether `_holds_data` would be true of each, without asking it."""
         return (
@@ -70,39 +113,41 @@ class Rows:
         filled = sum(bool(cell.strip()) for cell in row)
         if not filled or (row[0].startswith("#") and filled < len(COLUMNS) - 1):
             return False
-        if len(row) <= max(map(self.header.index, COLUMNS)) or "".join(row[named:]).strip():
+        if len(row) <= max(map(self.header.index, self._required)) or "".join(row[named:]).strip():
             hint = " Put numbers with a comma in quotes." if len(row) > named else ""
             raise UsageError(f"{where}: {len(row)} cell(s), and the header has {named}.{hint}")
-        if row[self._step][:1].isdigit() or _column_name(row[self._step]) != "step":
+        if row[self._step][:1].isdigit() or column_name(row[self._step]) != self.header[self._step]:
             return True
-        if [_column_name(cell) for cell in row[:named]] != self.header[:named]:  # Joined files.
+        if [column_name(cell) for cell in row[:named]] != self.header[:named]:  # Joined files.
             raise UsageError(f"{where}: a second header, unlike the first.")
         return False
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     name = re.sub(r"[\s-]+", "_", cell.strip("\ufeff#\xa0 \t").lower())
     return _OTHER_NAMES.get(name, name)
 
 
-def _find_header(path: Path, lines: list[str]) -> tuple[str, int, list[str]]:
+def _find_header(
+    path: Path, lines: list[str], required: Sequence[str]
+) -> tuple[str, int, list[str]]:
     """The delimiter, the header's line and its names. Titles and notes may stand above it."""
     best: list[str] = []
     for number, line in enumerate(lines, 1):
         for delimiter in ",;\t|":
             start = line.rstrip("\n")[:10_000]
             cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True))
-            header = [_column_name(cell) for cell in cells]
-            found = [name for name in COLUMNS if name in header]
-            if len(found) == len(COLUMNS):
+            header = [column_name(cell) for cell in cells]
+            found = [name for name in required if name in header]
+            if len(found) == len(required):
                 for name in header:
-                    read = name in (*COLUMNS, *TIMES) or name.startswith(DIAGNOSTIC)
+                    read = name in (*required, *TIMES) or name.startswith(DIAGNOSTIC)
                     if read and header.count(name) > 1:
                         raise UsageError(f"{path}, line {number}: two columns are called {name}.")
                 return delimiter, number, header
             best = max(best, found, key=len)
-    lacking = ", ".join(name for name in COLUMNS if name not in best)
-    raise UsageError(
-        f"{path} needs a header with the columns {','.join(COLUMNS)}."
+    lacking = ", ".join(name for name in required if name not in best)
+    raise NoHeader(
+        f"{path} needs a header with the columns {','.join(required)}."
         + (f" It lacks: {lacking}." if best else "")
     )

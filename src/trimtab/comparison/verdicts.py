@@ -7,6 +7,7 @@ import numpy as np
 
 from trimtab.comparison.findings import Findings, Score, Test
 from trimtab.config.budget import as_duration
+from trimtab.metrics import RETURN, signed
 from trimtab.statistics import MOST_SEEDS
 
 TRUSTED_SEEDS = 5  # With fewer, the bootstrap misses the truth over twice as often as it should.
@@ -22,21 +23,24 @@ def p_value(value: float) -> str:
     return f"{value:.3g}" if value >= 1e-12 else "<1e-12"
 
 
-def where(scores: Collection[Score]) -> str:
+def where(found: Findings, scores: Collection[Score]) -> str:
+    compared = "Compared" if found.metric == RETURN else f"Compared by {found.metric}"
     if any(times := {one.time for one in scores}):
         if len(times) > 1:
-            return "Compared at each environment's own time or step."
-        return f"Compared after {as_duration(times.pop() or 0)}."
+            return f"{compared} at each environment's own time or step."
+        return f"{compared} after {as_duration(times.pop() or 0)}."
     steps = [one.step for one in scores]
     if min(steps) == max(steps):
-        return f"Compared at step {min(steps):,}."
-    return f"Compared at each environment's own step, from {min(steps):,} to {max(steps):,}."
+        return f"{compared} at step {min(steps):,}."
+    return f"{compared} at each environment's own step, from {min(steps):,} to {max(steps):,}."
 
 
-def of_test(test: Test, a: np.ndarray, b: np.ndarray, tests: int, wanted: float | None) -> str:
+def of_test(
+    test: Test, a: np.ndarray, b: np.ndarray, tests: int, wanted: float | None, leads: bool
+) -> str:
     """`tests` is the size of the table, and `wanted` the difference that the user cares about."""
     gap = number(abs(test.difference))
-    ahead, behind = (test.agent, test.other) if test.difference > 0 else (test.other, test.agent)
+    ahead, behind = (test.agent, test.other) if leads else (test.other, test.agent)
     tie = math.isclose(a.mean(), b.mean(), rel_tol=1e-12)
     lead = f"{ahead} and {behind} score the same" if tie else f"{ahead} leads {behind} by {gap}"
     if min(len(a), len(b)) < 2:
@@ -67,7 +71,8 @@ def overall(found: Findings) -> list[str]:
     """All environments together, and then each one's tests of its leader, or of the baseline."""
     leaders: dict[str, tuple[float, str]] = {}
     for one in found.scores:
-        leaders[one.env] = max(leaders.get(one.env, (-math.inf, "")), (one.mean, one.agent))
+        entry = signed(one.mean, found.lower_is_better), one.agent
+        leaders[one.env] = max(leaders.get(one.env, (-math.inf, "")), entry)
     each = [
         f"{test.env}: {test.verdict}"
         for test in found.tests
@@ -92,7 +97,7 @@ def overall(found: Findings) -> list[str]:
                 doubt = f", but {fewest} seeds are too few to trust that"
             said.append(f"{verdict} (95% interval {low:.0%} to {high:.0%}){doubt}.")
     counted = [one for one in found.scores if one.env in found.ranges]
-    said = [f"{verdict} {where(counted)}" for verdict in said]
+    said = [f"{verdict} {where(found, counted)}" for verdict in said]
     if found.scores and not found.tests:
         said.append("No environment has two agents, so there is nothing to test.")
     return said + each

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
+from trimtab import metrics
 from trimtab.action_spaces import Actions
 from trimtab.config.budget import UNLIMITED
 from trimtab.config.fields import Default, number, parse, setting
@@ -22,7 +23,7 @@ RESUME_SETTINGS = (*_OF_THE_RUN, "kernels")
 _NEVER_COMPILED = (
     *_OF_THE_RUN,
     *("name", "replayable", "random_steps", "learning_starts", "buffer_size"),
-    *("value_bias", "value_bias_samples"),
+    *("value_bias", "value_bias_samples", "metric", "lower_is_better"),
 )
 _SHAPES = (
     *("hidden", "conv_filters", "conv_kernels", "conv_strides", "conv_padding"),
@@ -117,6 +118,10 @@ class Config:
     eval_max_steps: int | None = setting(
         None, "Cuts off evaluation episodes; auto: at the time limit, or else at 10,000.", least=1
     )
+    metric: str = setting(
+        metrics.RETURN, "What chooses the best policy: return, length, or an info value's name."
+    )
+    lower_is_better: bool = setting(False, "Whether that is so of the metric.")
     log_every: int = setting(Default(1_000), "Steps between logs and callbacks.", least=1)
     checkpoint_every: int = setting(
         20_000, "Steps between checkpoints; 0 for none at all.", least=0
@@ -131,6 +136,7 @@ class Config:
                 field.name, getattr(self, field.name), field.type, **field.metadata["bounds"]
             )
             object.__setattr__(self, field.name, value)
+        metrics.check(self.metric)
         for holds, message in self._rules():
             if not holds:
                 raise UsageError(message)
@@ -182,6 +188,10 @@ class Config:
             return 1.0
         left = max(0.0, 1 - max(spent, step / self.anneal_steps))
         return left if self.anneal else min(1.0, 0.1 + 0.9 * left / self.cooldown)
+
+    def _discount(self, pace: float) -> float:
+        """The one that it learns with, while this share of the learning rates is left."""
+        return self.gamma
 
     @property
     def _block_length(self) -> int:

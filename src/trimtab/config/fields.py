@@ -58,6 +58,10 @@ def parse(name: str, value: Any, kind: Any = int, **bounds: float) -> Any:
         if (word := str(value).strip().lower().replace("-", "_")) not in arguments or not value:
             raise UsageError(f"{name} must be one of {', '.join(arguments)}; got {value!r}.")
         return word
+    if kind is str:
+        if not (isinstance(value, str) and value.strip()):
+            raise UsageError(f"{name} must be a name; got {value!r:.80}.")
+        return value.strip()
     if kind == TEXTS:
         return _texts(name, value)
     if origin is tuple:

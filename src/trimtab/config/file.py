@@ -1,5 +1,6 @@
-"""Settings from a TOML file."""
+"""Settings in a TOML file."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,6 +30,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Words and counts like "200k" need quotes.'
         ) from error
+
+
+def as_toml(value: Any) -> str:
+    """TOML has no null, so None is "auto", as a setting takes it."""
+    if isinstance(value, Mapping):
+        pairs = (f"{as_toml(str(key))} = {as_toml(inner)}" for key, inner in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_toml, value))}]"
+    if isinstance(value, float):
+        return repr(float(value))
+    return json.dumps("auto" if value is None else value, ensure_ascii=False)
 
 
 def by_setting_name(table: Mapping[str, Any], where: object) -> dict[str, Any]:

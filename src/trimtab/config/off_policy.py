@@ -296,6 +296,12 @@ class OffPolicyConfig(Config):
         config._check_complete()
         return config
 
+    def _discount(self, pace: Any) -> Any:
+        """`pace` may be traced. A cooldown ends at a tenth of the rates."""
+        if self.horizon_growth == 1:
+            return self.gamma
+        return self.gamma**self.horizon_growth ** ((pace - 0.1) / 0.9 * (pace > 0.1))
+
     def _fit_to_run(self, steps: int) -> Self:
         caps = {"epsilon_steps": max(1, steps // 5)} if self.exploration == "epsilon" else {}
         caps |= {} if self._slows else {"horizon_growth": 1}

@@ -14,6 +14,9 @@ from trimtab.spaces import Spaces
 from trimtab.types import Observations
 
 STEP_LIMIT = 10_000  # Of an evaluation episode, in environments that state none.
+_DEEPEST_INFO, _WIDEST_INFO = 4, 64
+# Gymnasium's own. The statistics in `episode` hold a clock time, which no run would repeat.
+_NO_METRICS = frozenset({"episode", "final_info", "final_obs"})
 _SCALARS = (float, int, np.floating, np.integer, np.bool_)
 _USUAL_SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.bool_})
 
@@ -146,20 +149,29 @@ def column(values: Any, field: str, size: int) -> np.ndarray:
     return np.array([scalar(value, field) for value in np.ravel(values)])
 
 
-def scalar_infos(info: Any) -> dict[Any, float]:
-    """The values that are one number each, finite or not."""
+def scalar_infos(info: Any, depth: int = 0) -> dict[Any, float]:
+    """The values that are one number each, finite or not. A nested one is named `outer/inner`."""
     if type(info) is dict and _USUAL_SCALARS.issuperset(map(type, info.values())):
         return dict(zip(info, map(float, info.values()), strict=False))
     if not hasattr(info, "items"):
         if isinstance(info, np.ndarray) or info:
             raise Unusable(f"info must be a dict, not {info!r:.80}")
         return {}
-    return {
-        key: float(value)
-        for key, value in info.items()
-        if isinstance(value, _SCALARS)
-        or (isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "biuf")
-    }
+    found = {}
+    for key, value in info.items():
+        if isinstance(value, _SCALARS) or (
+            isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "biuf"
+        ):
+            found[key] = float(value)
+        elif is_nested(key, value, depth):
+            found |= {f"{key}/{k}": inner for k, inner in scalar_infos(value, depth + 1).items()}
+    return found
+
+
+def is_nested(key: Any, value: Any, depth: int) -> bool:
+    """Whether an info's value holds more metrics. A large one is a table of the environment's."""
+    fits = isinstance(value, Mapping) and len(value) <= _WIDEST_INFO and depth < _DEEPEST_INFO
+    return fits and key not in _NO_METRICS
 
 
 def row(observations: Observations, index: int) -> Observations:

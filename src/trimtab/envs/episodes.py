@@ -8,15 +8,28 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.envs.batch import Outcome
+from trimtab.metrics import REDUCTIONS, is_success, usual_reduction
 
-SUCCESS = "is_success"
 _RECENT = 64
+
+
+class Reduced(NamedTuple):
+    """An `info` value, over the steps of an episode that report it."""
+
+    last: float = 0.0
+    sum: float = 0.0
+    max: float = 0.0
+    steps: int = 1
+
+    @property
+    def mean(self) -> float:
+        return self.sum / self.steps
 
 
 class Episode(NamedTuple):
     total_reward: float
     length: int
-    infos: dict[str, float]  # Means over the steps that report them; of `is_success`, the last.
+    infos: dict[str, Reduced]
 
 
 class Tally:
@@ -24,7 +37,7 @@ class Tally:
 
     def __init__(self, size: int):
         self.returns, self.lengths = np.zeros(size), np.zeros(size, np.int64)
-        self._sums: list[dict[str, list[float]]] = [{} for _ in range(size)]
+        self._infos: list[dict[str, Reduced]] = [{} for _ in range(size)]
         self._recent: list[list[dict[str, float]]] = [[] for _ in range(size)]  # Not yet in those.
 
     def add(self, outcome: Outcome) -> None:
@@ -39,31 +52,43 @@ class Tally:
 
     def _sum_up(self, index: int) -> None:
         """A key at a time, which is quicker than a step at a time."""
-        recent, sums = self._recent[index], self._sums[index]
+        recent, infos = self._recent[index], self._infos[index]
         for key in set().union(*recent):
             values = [info[key] for info in recent if key in info]
             if not math.isfinite(sum(values)):
                 values = [value for value in values if math.isfinite(value)]
             if values:
-                total, count = sums.get(name := str(key), (0, 0))
-                sums[name] = [total + sum(values), count + len(values)]
-                if name == SUCCESS:
-                    sums[name] = [values[-1], 1]
+                _, total, most, steps = infos.get(name := str(key), (0, 0, -math.inf, 0))
+                infos[name] = Reduced(
+                    values[-1], total + sum(values), max(most, *values), steps + len(values)
+                )
         recent.clear()
 
     def finish(self, index: int) -> Episode:
         self._sum_up(index)
-        infos = {key: total / count for key, (total, count) in self._sums[index].items()}
-        episode = Episode(float(self.returns[index]), int(self.lengths[index]), infos)
-        self.returns[index], self.lengths[index], self._sums[index] = 0, 0, {}
+        episode = Episode(float(self.returns[index]), int(self.lengths[index]), self._infos[index])
+        self.returns[index], self.lengths[index], self._infos[index] = 0, 0, {}
         return episode
 
 
-def mean_infos(episodes: Iterable[Episode]) -> dict[str, float]:
-    """Each value's mean over the episodes that report it. One silent on `is_success` failed."""
+def mean_infos(episodes: Iterable[Episode]) -> tuple[dict[str, float], dict[str, float]]:
+    """Means over the episodes: of each value's usual reduction, and of its others, as `key:max`.
+
+    An episode that is silent on a value does not count, except that it has failed if that is
+    `is_success`, and that its sum is 0.
+    """
     infos = [episode.infos for episode in episodes]
-    keys = sorted({key for info in infos for key in info})
-    return {
-        key: fmean(info.get(key, 0) for info in infos if key in info or key == SUCCESS)
-        for key in keys
-    }
+    usual, others = {}, {}
+    for key in sorted({key for info in infos for key in info}):
+        for reduction in REDUCTIONS:
+            counted = infos if is_success(key) or reduction == "sum" else _reporting(key, infos)
+            mean = fmean(getattr(info.get(key, Reduced()), reduction) for info in counted)
+            if reduction == usual_reduction(key):
+                usual[key] = mean
+            else:
+                others[f"{key}:{reduction}"] = mean
+    return usual, others
+
+
+def _reporting(key: str, infos: list[dict[str, Reduced]]) -> list[dict[str, Reduced]]:
+    return [info for info in infos if key in info]

@@ -81,7 +81,8 @@ class PoolEnvs:
             truncated=outcome.truncated | (result[4]["elapsed_step"] >= self._limit),
             valid=active.copy(),
             infos=[
-                {k: v for k, v in info.items() if k not in _BOOKKEEPING} for info in outcome.infos
+                {k: v for k, v in info.items() if k.partition("/")[0] not in _BOOKKEEPING}
+                for info in outcome.infos
             ],
         )
 

@@ -26,9 +26,13 @@ def frames_per_second(env: Any) -> float:
     return getattr(env, "metadata", {}).get("render_fps") or 30
 
 
+def has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
 def choose_renderer() -> None:
     """Without a display, point SDL and MuJoCo at what draws off-screen."""
-    if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+    if has_display():
         return
     # Not "dummy", under which highway-env draws nothing.
     os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")

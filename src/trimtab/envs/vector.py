@@ -13,6 +13,7 @@ from trimtab.envs.batch import (
     Outcome,
     Traits,
     column,
+    is_nested,
     reset,
     row,
     scalar_infos,
@@ -187,23 +188,20 @@ def _finals(info: Any, size: int) -> tuple[Any, Any]:
     return info.get("final_obs", [None] * size), info.get("final_info", {})
 
 
-def _split_infos(info: Any, size: int) -> list[dict[str, float]]:
+def _split_infos(info: Any, size: int, depth: int = 0) -> list[dict[str, float]]:
     """Gymnasium keeps an array per key, and under `_key` which environments gave a value."""
     if isinstance(info, list):
         return [scalar_infos(one) for one in info]
     if not hasattr(info, "items"):
         return [scalar_infos(info)] * size
-    everyone = np.ones(size, bool)
-    columns = {
-        key: values
-        for key, values in info.items()
-        if isinstance(values, np.ndarray)
-        and values.shape == (size,)
-        and not str(key).startswith(("_", "final_"))
-    }
-    return [
-        scalar_infos(
-            {key: values[i] for key, values in columns.items() if info.get(f"_{key}", everyone)[i]}
-        )
-        for i in range(size)
-    ]
+    infos: list[dict[Any, Any]] = [{} for _ in range(size)]
+    for key, values in info.items():
+        if str(key).startswith(("_", "final_")):
+            continue
+        if is_nested(key, values, depth):
+            values = _split_infos(values, size, depth + 1)
+        elif not (isinstance(values, np.ndarray) and values.shape == (size,)):
+            continue
+        for i in np.flatnonzero(info.get(f"_{key}", np.ones(size, bool))).tolist():
+            infos[i][key] = values[i]
+    return [scalar_infos(one) for one in infos]

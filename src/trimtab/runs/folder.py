@@ -77,7 +77,7 @@ class RunFolder:
             lock.release()
 
     def write_record(self, record: Mapping[str, Any]) -> None:
-        _write_json(self.record, RUN_FORMAT, record)
+        write_json(self.record, RUN_FORMAT, record)
 
     def check_run(self) -> None:
         if not self.readable().record.is_file():
@@ -86,7 +86,7 @@ class RunFolder:
             raise UsageError(f"{self.path} holds no run: there is no run.json.{hint * several}")
 
     def read_record(self) -> dict[str, Any]:
-        record = _read_json(self.record, RUN_FORMAT)
+        record = read_json(self.record, RUN_FORMAT)
         if missing := _RECORD_KEYS - set(record):
             raise RUN_FORMAT.damaged(self.record, f"it lacks {min(missing)}")
         return record
@@ -95,13 +95,13 @@ class RunFolder:
         """For what a run cannot record itself: a crash, or a failure before it began."""
         failure = {"agent": agent, "env": env, "seed": seed, "error": error}
         if self.read_failure() or not self.failure.exists():
-            _write_json(self.failure, FAILURE_FORMAT, failure)
+            write_json(self.failure, FAILURE_FORMAT, failure)
 
     def read_failure(self) -> dict[str, Any]:
         """Empty if there is none, or the file is another program's."""
         if not self.failure.exists() or not self.failure.read_bytes().startswith(_OUR_START):
             return {}
-        return _read_json(self.failure, FAILURE_FORMAT)
+        return read_json(self.failure, FAILURE_FORMAT)
 
     def clear_failure(self) -> None:
         if self.read_failure():
@@ -119,32 +119,24 @@ class RunFolder:
         return ("failed", error) if error else ("unfinished", None)
 
     def write_evaluations(self, evaluations: Sequence[Evaluation]) -> None:
-        rows = []
-        for one in evaluations:
-            length = sum(one.lengths) / len(one.lengths)
-            values = (
-                one.step,
-                one.mean,
-                one.std,
-                length,
-                len(one.returns),
-                round(one.wall_time, 3),
-            )
-            # The prefix also keeps a spreadsheet from reading a user's key as a formula.
-            infos = {f"info/{key}": value for key, value in one.metrics.items()}
-            rows.append(dict(zip(_EVALUATION_COLUMNS, values, strict=True)) | infos)
+        rows = [
+            {"step": one.step, "return_std": one.std, "episodes": len(one.returns)}
+            | {"wall_time": round(one.wall_time, 3)}
+            | one._columns
+            for one in evaluations
+        ]
         _write_table(self.evaluations, _EVALUATION_COLUMNS, rows)
 
     def write_diagnostics(self, rows: Sequence[Mapping[str, float]]) -> None:
         _write_table(self.diagnostics, ("step",), rows)
 
 
-def _write_json(path: Path, form: Format, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, form: Format, content: Mapping[str, Any]) -> None:
     text = json.dumps({"format_version": form.version, **content}, indent=2)
     files.write(path, f"{text}\n".encode())
 
 
-def _read_json(path: Path, form: Format) -> dict[str, Any]:
+def read_json(path: Path, form: Format) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         version = content.pop("format_version", None)

@@ -19,7 +19,7 @@ def holds_run(folder: RunFolder) -> bool:
     return bool(
         _is_record(folder.record)
         or any(map(_is_signed, (folder.policy, folder.best, folder.state)))
-        or named_like(_EVENTS, folder.tensorboard)
+        or event_files(folder)
     )
 
 
@@ -33,7 +33,7 @@ def written(folder: RunFolder) -> list[Path]:
     if not holds_run(folder):
         return []
     named = [path for path in _named(folder) if path.is_file() and not _is_foreign(path)]
-    return [*named_like(BLOCK, folder.checkpoint), *named_like(_EVENTS, folder.tensorboard), *named]
+    return [*named_like(BLOCK, folder.checkpoint), *event_files(folder), *named]
 
 
 def check_free(folder: RunFolder, overwrite: bool) -> None:
@@ -57,6 +57,11 @@ def check_free(folder: RunFolder, overwrite: bool) -> None:
             f"{folder.path} already holds a run ({ours[-1].name}). Continue it with resume, "
             "choose another folder, or replace it with overwrite."
         )
+
+
+def event_files(folder: RunFolder) -> list[Path]:
+    """Oldest first."""
+    return named_like(_EVENTS, folder.tensorboard)
 
 
 def named_like(pattern: re.Pattern[str], folder: Path) -> list[Path]:

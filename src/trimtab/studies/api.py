@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from trimtab import signals
-from trimtab.config.fields import parse
 from trimtab.envs.source import resolve
 from trimtab.errors import UsageError
 from trimtab.gpus import old_driver_notice
@@ -20,13 +19,13 @@ from trimtab.runs import ownership
 from trimtab.runs.folder import RunFolder
 from trimtab.studies import design
 from trimtab.studies.board import Board
-from trimtab.studies.cluster import RayRunner
 from trimtab.studies.jobs import Job
 from trimtab.studies.ledger import Ledger
-from trimtab.studies.local import LocalRunner
-from trimtab.studies.schedule import Runner, run_all
+from trimtab.studies.placement import Placement, placement
+from trimtab.studies.schedule import run_all
 from trimtab.studies.standing import Standing, in_earlier_folders
 from trimtab.studies.units import Message, make_units
+from trimtab.tracking.feed import parse_trackers
 
 GPU_WIDTH = 16
 
@@ -78,6 +77,7 @@ def study(
     vmap: int | None = None,
     ray: str | None = None,
     progress: bool = True,
+    track: str | Sequence[str] | None = None,
     **settings: Any,
 ) -> Study:
     """Train agents × settings × environments × seeds. Calling it again continues the study.
@@ -96,6 +96,7 @@ def study(
         vmap: Most seeds that train as one program; by default 1 on a CPU, and on a GPU up to 16.
         ray: HOST:PORT of a Ray cluster's head node, or "auto".
         progress: Show progress on standard error.
+        track: Send each run to "mlflow" or "wandb" too, as an entry of its own.
         settings: Override settings in every run.
     """
     located = study if isinstance(study, Mapping) else design.locate(study)
@@ -103,53 +104,40 @@ def study(
     planned = design.read_jobs(located, {k: v for k, v in given.items() if v is not None}, settings)
     if out is None:
         out = Path("runs", located.stem if isinstance(located, Path) else "study")
-    return conduct(
-        in_earlier_folders(planned, as_path(out)),
-        out,
-        dry_run=dry_run,
-        overwrite=overwrite,
-        progress=progress,
-        jobs=jobs,
-        cpus=cpus,
-        gpus=gpus,
-        vmap=vmap,
-        ray=ray,
-    )
+    where = placement(jobs, cpus, gpus, vmap, ray)
+    planned = prepared(in_earlier_folders(planned, as_path(out)), where, track)
+    return conduct(planned, out, where, dry_run=dry_run, overwrite=overwrite, progress=progress)
+
+
+def prepared(jobs: Sequence[Job], where: Placement, track: Any) -> list[Job]:
+    """With their trackers, and checked as far as this machine can."""
+    if (trackers := parse_trackers(track)) is not None:
+        jobs = [dataclasses.replace(job, options=job.options | {"track": trackers}) for job in jobs]
+    # A cluster's nodes may have environments that this machine lacks.
+    return _with_modules(jobs) if where.ray is None else list(jobs)
 
 
 def conduct(
     planned: Sequence[Job],
     out: str | os.PathLike[str],
+    where: Placement,
     *,
     dry_run: bool = False,
     overwrite: bool = False,
     progress: bool = True,
-    jobs: Any = None,
-    cpus: Any = None,
-    gpus: Any = None,
-    vmap: Any = None,
-    ray: str | None = None,
+    lasting: bool = False,
 ) -> Study:
-    root = RunFolder(out)
-    jobs = parse("jobs", jobs, int | None, least=1, most=4096)
-    cpus = parse("cpus", cpus, int | None, least=1, most=4096)
-    gpus = parse("gpus", gpus, float | None, least=0, most=1)
-    vmap = parse("vmap", vmap, int | None, least=1, most=256)
+    """With `lasting`, a process trains one run after another."""
+    root, vmap = RunFolder(out), where.vmap
     if root.path.is_file() or (root.record.exists() and ownership.holds_run(root)):
         raise UsageError(f"{root.path} is a file or a single run. Choose another folder.")
-    if ray is None:  # A cluster's nodes may have environments that this machine lacks.
-        planned = _with_modules(planned)
     ledger = Ledger(planned, root.path, overwrite)
     if ledger.todo and not dry_run:
         ledger.check_free()
         timed = any(job.seconds for job in ledger.todo)
         if timed and (vmap or 1) > 1:
             raise UsageError("Seeds in one program keep in step, so vmap needs steps, not a time.")
-        runner: Runner = (
-            LocalRunner(root.path, jobs, cpus, gpus)
-            if ray is None
-            else RayRunner(root.path, ray, jobs, cpus, gpus)
-        )
+        runner = where.runner(root.path)
         width = vmap or (GPU_WIDTH if runner.on_gpu and not timed else 1)
         with signals.listening(), contextlib.ExitStack() as stack:
             stack.callback(runner.close)
@@ -160,11 +148,12 @@ def conduct(
             board = Board(todo, steps, len(planned) - len(todo), progress)
             stack.callback(board.close)
             units = make_units(todo, ledger.found, width, may_split=vmap is None)
+            units = [dataclasses.replace(unit, lasting=lasting) for unit in units]
             board.note(
                 f"{len(todo)} of {len(planned)} run(s) to do, in {min(slots, len(units))} "
                 f"process(es) at once on {'GPUs' if runner.on_gpu else 'CPUs'}"
             )
-            if ray is None and not runner.on_gpu:
+            if where.ray is None and not runner.on_gpu:
                 for notice in old_driver_notice(), library.slow_path_notice(todo[0].config.kernels):
                     if notice:
                         board.note(notice)

@@ -1,7 +1,7 @@
-"""One view of all runs' progress, on standard error: live in a terminal, else plain lines."""
+"""One view of all runs' progress: live in a terminal or a notebook, and else as plain lines."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -9,9 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from trimtab.console import progress_console, say
+from trimtab.display.bars import Bars
 from trimtab.studies.jobs import Job
 from trimtab.studies.units import ENDS, Message
-from trimtab.text import as_return, printable
+from trimtab.text import printable
 from trimtab.training.speedometer import Speedometer, count, time_left
 
 _LINE_SECONDS = 30
@@ -24,12 +25,20 @@ def title(job: Job) -> str:
 
 
 class Board:
-    def __init__(self, jobs: Sequence[Job], steps: Mapping[str, int], done: int, shown: bool):
-        """`jobs` are those still to do, with the `steps` that they have taken so far."""
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        steps: Mapping[str, int],
+        done: int,
+        shown: bool,
+        total: int | None = None,
+    ):
+        """`jobs` are those still to do, with the `steps` that they have taken so far. With a
+        `total`, the others are added as they start."""
         self._jobs = {job.folder: job for job in jobs}
-        self._steps, self._total = dict(steps), len(jobs) + done
-        self._ended = {"finished": done, "failed": 0, "interrupted": 0}
-        self._running: dict[str, float | None] = {}  # Each one's latest return.
+        self._steps, self._total = dict(steps), total or len(jobs) + done
+        self._ended = dict.fromkeys(ENDS, 0) | {"finished": done}
+        self._running: dict[str, str] = {}  # Each one's latest result.
         self._seconds: dict[str, float] = {}
         self._taken = 0
         self._speedometer = Speedometer(_SPEED_SECONDS)
@@ -37,6 +46,7 @@ class Board:
         self._console = progress_console(shown)
         self._warned: set[str] = set()
         self._live: Live | None = None
+        self._cell = Bars() if shown and self._console.is_jupyter else None
         if self._console.is_terminal and shown:
             self._live = Live(
                 console=self._console, auto_refresh=False, transient=True, redirect_stdout=False
@@ -46,11 +56,18 @@ class Board:
     def note(self, line: str) -> None:
         self._console.print(line, soft_wrap=True)
 
+    def add(self, job: Job, step: int) -> None:
+        self._jobs[job.folder], self._steps[job.folder] = job, step
+
+    def refused(self, name: str, cause: str | None) -> None:
+        self._ended["failed"] += 1
+        self.note(printable(f"Refused: {name}: {cause}"))
+
     def take(self, message: Message) -> None:
         folder, kind, content = message
         name = title(self._jobs[folder])
         if kind == "started":
-            self._running[folder] = None
+            self._running[folder] = ""
         elif kind == "progress":
             if not self._taken:  # The speed is not to count the first start-up.
                 self._speedometer = Speedometer(_SPEED_SECONDS)
@@ -63,11 +80,11 @@ class Board:
             self._running.pop(folder, None)
             self.note(f"Going back to the last checkpoint: {name}: {content}")
         elif kind in ENDS:
-            latest = self._running.pop(folder, None)
+            said = content or self._running.get(folder)
+            self._running.pop(folder, None)
             self._ended[kind] += 1
             del self._jobs[folder]
-            result = "" if latest is None else f": return {as_return(latest)}"
-            self.note(f"{kind.capitalize()}: {name}{f': {content}' if content else result}")
+            self.note(f"{kind.capitalize()}: {name}{f': {said}' if said else ''}")
         self._draw(force=kind != "progress")
 
     def _draw(self, force: bool) -> None:
@@ -76,17 +93,22 @@ class Board:
         now, summary = time.monotonic(), self._summary(self._speedometer.read(self._taken))
         if self._live:
             self._live.update(self._table(summary), refresh=True)
+        elif self._cell:
+            rows = [(share, "  ".join(texts)) for share, *texts in self._rows()]
+            self._cell.show([*rows, (sum(self._ended.values()) / self._total, summary)])
         elif now >= self._next_line:
             self._next_line = now + _LINE_SECONDS
             self.note(summary)
 
     def _summary(self, speed: float) -> str:
-        parts = [f"{self._ended['finished']}/{self._total} runs", f"{len(self._running)} running"]
+        done = self._ended["finished"] + self._ended["stopped"]
+        parts = [f"{done}/{self._total} runs", f"{len(self._running)} running"]
         if self._ended["failed"]:
             parts.append(f"{self._ended['failed']} failed")
         if speed > 0 and self._speedometer.steady:
-            left = sum(self._left(job, speed) for job in self._jobs.values())
-            parts += [f"{speed:,.0f} steps/s", time_left(left)]
+            parts.append(f"{speed:,.0f} steps/s")
+            if sum(self._ended.values()) + len(self._jobs) == self._total:
+                parts.append(time_left(sum(self._left(job, speed) for job in self._jobs.values())))
         return "  ".join(parts)
 
     def _left(self, job: Job, speed: float) -> float:
@@ -101,16 +123,15 @@ class Board:
         table = Table(
             box=None, show_header=False, caption=Text(summary), caption_justify="left", min_width=64
         )
+        for share, name, steps, latest in self._rows():
+            table.add_row(Text(name), ProgressBar(1, share, width=12), steps, Text(latest))
+        return table
+
+    def _rows(self) -> Iterator[tuple[float, str, str, str]]:
         for folder, latest in list(self._running.items())[:_MOST_ROWS]:
             job, step = self._jobs[folder], self._steps[folder]
             spent = self._seconds.get(folder, 0) / job.seconds if job.seconds else 0
-            table.add_row(
-                Text(title(job)),
-                ProgressBar(1, max(spent, step / job.steps), width=12),
-                count(step, job.steps),
-                "" if latest is None else f"return {as_return(latest)}",
-            )
-        return table
+            yield max(spent, step / job.steps), title(job), count(step, job.steps), latest
 
     def close(self) -> None:
         if self._live:

@@ -22,6 +22,7 @@ from trimtab.studies.process import Order, UnitProcess
 from trimtab.studies.units import ENDS, Message, Unit
 
 _POLL_SECONDS = 1
+_idle: list[UnitProcess] = []  # On a node, where Ray keeps its worker between a search's tasks.
 
 
 class RayRunner:
@@ -142,8 +143,11 @@ def _train_on_node(
     with tempfile.TemporaryDirectory(prefix="trimtab-") as root:
         for folder, update in folders.items():
             transfer.apply(update, RunFolder(Path(root, folder)))
-        process = UnitProcess(Order(unit, Path(root), send_files=True), task_variables(request))
+        order = Order(unit, Path(root), send_files=True)
+        process = _idle.pop() if _idle else None
+        if not (process and process.accepts(order)):
+            process = UnitProcess(order, task_variables(request))
         try:
             yield from process.messages()
         finally:
-            process.kill()
+            _idle.append(process) if process.idle else process.kill()

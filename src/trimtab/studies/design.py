@@ -61,6 +61,8 @@ def read_jobs(
 def _jobs(
     table: dict[str, Any], overrides: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> list[Job]:
+    if "search" in table:
+        raise UsageError("It has a [search] table, so it is for `trimtab tune`.")
     for key in table:
         if key not in _KEYS:
             raise UsageError(

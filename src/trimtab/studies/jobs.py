@@ -24,6 +24,7 @@ class Job:
     overwrite: bool = False  # Its folder holds a run that it is to replace.
     seconds: float | None = None  # Its time budget.
     edition: int | None = None  # Of its preset, if it joins seeds of an earlier one.
+    bars: tuple[tuple[float, float], ...] = ()  # Shares of its budget, and the least scores there.
 
     @property
     def agent_label(self) -> str:

@@ -44,9 +44,10 @@ class LocalRunner:
         if self._gpus:
             variables = {"CUDA_VISIBLE_DEVICES": self._gpus[slot % len(self._gpus)]}
             variables |= share_variables(self._share)
-        process = UnitProcess(Order(unit, self._root, self._cores[slot]), variables)
-        self._processes[slot] = process
-        return process.messages()
+        order = Order(unit, self._root, self._cores[slot])
+        if not (slot in self._processes and self._processes[slot].accepts(order)):
+            self._processes[slot] = UnitProcess(order, variables)
+        return self._processes[slot].messages()
 
     def stop(self) -> None:
         for process in list(self._processes.values()):

@@ -22,12 +22,26 @@ class Order:
     send_files: bool = False
 
 
+def read_order(descriptor: int) -> Order:
+    """Without a buffer: a thread that waits inside one can crash Python as it exits."""
+
+    def read(size: int) -> bytes:
+        content = b""
+        while len(content) < size:
+            if not (part := os.read(descriptor, size - len(content))):
+                raise EOFError
+            content += part
+        return content
+
+    return pickle.loads(read(int.from_bytes(read(8))))
+
+
 class UnitProcess:
     """A fresh interpreter, which ends when this one does. Unlike one of `multiprocessing`, it does
     not run the user's script again."""
 
     def __init__(self, order: Order, variables: Mapping[str, str]):
-        self._order = order
+        self._order, self.idle = order, False
         search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
         with signals.blocked():
             self._process = subprocess.Popen(
@@ -37,19 +51,32 @@ class UnitProcess:
                 env={**os.environ, "PYTHONPATH": search_path, **variables},
             )
 
+    def accepts(self, order: Order) -> bool:
+        """Whether it has outlasted its last unit, and takes this one as its next."""
+        if self.idle and self._process.poll() is not None:
+            self.kill()
+        if accepted := self.idle:
+            self._order, self.idle = order, False
+        return accepted
+
     def messages(self) -> Iterator[Message]:
         """Every job gets one of `ENDS`, also if the process crashes."""
         process, left = self._process, {job.folder for job in self._order.unit.jobs}
         assert process.stdin and process.stdout
-        with contextlib.suppress(BrokenPipeError), process:
+        with contextlib.suppress(BrokenPipeError), contextlib.ExitStack() as ending:
+            ending.enter_context(process)
             with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
-                pickle.dump(self._order, process.stdin)
+                pickled = pickle.dumps(self._order)
+                process.stdin.write(len(pickled).to_bytes(8) + pickled)
                 process.stdin.flush()
-                while True:
+                while left or not self._order.unit.lasting:
                     message = pickle.load(process.stdout)
                     if message.kind in ENDS:
                         left.discard(message.folder)
                     yield message
+                self.idle = True
+                ending.pop_all()
+                return
             process.wait()
         for folder in sorted(left):
             yield crashed(folder, process.returncode, RunFolder(self._order.root / folder))
@@ -60,6 +87,10 @@ class UnitProcess:
 
     def kill(self) -> None:
         self._process.kill()
+        if self.idle:  # Otherwise `messages` closes the pipes.
+            self.idle = False
+            with self._process:
+                pass
 
 
 def crashed(folder: str, code: int | None, run: RunFolder) -> Message:

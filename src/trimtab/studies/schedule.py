@@ -3,8 +3,7 @@
 import contextlib
 import queue
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from trimtab import signals
@@ -28,55 +27,51 @@ class Runner(Protocol):
 
 
 def run_all(
-    runner: Runner, slots: int, units: Sequence[Unit], take: Callable[[Message], None]
+    runner: Runner, slots: int, units: Iterable[Unit], take: Callable[[Message], None]
 ) -> None:
-    """`take` gets every message, on this thread. A signal stops the units, and is then raised."""
-    waiting = deque(units)
-    inbox: queue.SimpleQueue[Message | Exception | None] = queue.SimpleQueue()
-    starting = threading.Lock()  # So that no unit starts unseen by `stop`.
+    """`take` gets every message, on this thread. A signal stops the units, and is then raised.
 
-    def work(slot: int) -> None:
+    A unit is asked for only when a slot is free, so it may depend on what `take` has had.
+    """
+    waiting = iter(units)
+    inbox: queue.SimpleQueue[Message | Exception | int] = queue.SimpleQueue()  # Or a free slot.
+
+    def listen(messages: Iterator[Message], slot: int) -> None:
         try:
-            while True:
-                with starting:
-                    if not waiting:
-                        break
-                    messages = runner.run(waiting.popleft(), slot)
-                for message in messages:
-                    inbox.put(message)
-            inbox.put(None)
+            for message in messages:
+                inbox.put(message)
+            inbox.put(slot)
         except Exception as error:
             inbox.put(error)
 
-    def stop() -> None:
-        with starting:
-            waiting.clear()
-            runner.stop()
+    def start(slot: int) -> bool:
+        if listener.signalled or (unit := next(waiting, None)) is None:
+            return False
+        threading.Thread(target=listen, args=(runner.run(unit, slot), slot), daemon=True).start()
+        return True
 
-    busy, stopping = min(slots, len(units)), False
+    stopping = False
     with signals.listening() as listener:
         listener.reclaim()
         listener.waiting_for = "the runs to end their steps and save"
-        for slot in range(busy):
-            threading.Thread(target=work, args=(slot,), daemon=True).start()
         try:
+            busy = sum(map(start, range(slots)))
             while busy:
-                items = []
+                item = None
                 with contextlib.suppress(queue.Empty):
-                    items.append(inbox.get(timeout=_POLL_SECONDS))
+                    item = inbox.get(timeout=_POLL_SECONDS)
                 if listener.signalled and not stopping:
                     stopping = True
-                    stop()
-                for item in items:
-                    if isinstance(item, Exception):
-                        raise item
-                    if item is None:
-                        busy -= 1
-                    elif stopping and item.kind == "failed":
-                        # A process that is still starting dies of the signal.
-                        take(Message(item.folder, "interrupted"))
-                    else:
-                        take(item)
+                    runner.stop()
+                if isinstance(item, Exception):
+                    raise item
+                if isinstance(item, int):
+                    busy -= not start(item)
+                elif item and stopping and item.kind == "failed":
+                    # A process that is still starting dies of the signal.
+                    take(Message(item.folder, "interrupted"))
+                elif item:
+                    take(item)
         except BaseException:
-            stop()
+            runner.stop()
             raise

@@ -13,18 +13,19 @@ class Unit:
     jobs: tuple[Job, ...]
     seed_group: tuple[int, ...] | None = None  # The lanes of a `vmap`; finished seeds keep theirs.
     may_split: bool = False  # Into smaller groups, if this one would not fit into memory.
+    lasting: bool = False  # Its process stays for the next unit, with all that it has compiled.
 
 
 class Message(NamedTuple):
     folder: str  # The job's.
     kind: str
-    """started; progress, with the step, the return and the seconds; warning, with its text; files,
+    """started; progress, with the step, the result and the seconds; warning, with its text; files,
     with the contents of those that changed and the names of all; works, once it has saved what it
-    learned; and one of finished, interrupted and failed, with its cause."""
+    learned; and one of finished, stopped, interrupted and failed, with its cause."""
     content: Any = None
 
 
-ENDS = ("finished", "interrupted", "failed")
+ENDS = ("finished", "stopped", "interrupted", "failed")
 
 
 def make_units(

@@ -1,9 +1,10 @@
-"""The process that trains one unit. It reads its order on standard input, and writes messages."""
+"""The process that trains a unit. It reads its order on standard input, and writes messages."""
 
 import contextlib
 import functools
 import os
 import pickle
+import queue
 import sys
 import threading
 import traceback
@@ -16,7 +17,8 @@ from trimtab.errors import TrimtabError, TrimtabWarning
 from trimtab.orphans import exit_after
 from trimtab.runs.folder import RunFolder
 from trimtab.studies.jobs import Job
-from trimtab.studies.process import Order
+from trimtab.studies.process import Order, read_order
+from trimtab.studies.stopping import stopper
 from trimtab.studies.transfer import Changes
 from trimtab.studies.units import Message
 
@@ -25,44 +27,57 @@ Tell = Callable[[Message], None]
 
 def main() -> None:
     # Copies, which the user's code and its child processes can neither read nor print to.
-    orders, messages = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    orders, messages = os.dup(0), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    order: Order = pickle.load(orders)
+    order = read_order(orders)
     if order.cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, order.cores)  # Before NumPy and JAX count the cores.
 
-    telling, show, first = threading.Lock(), warnings.showwarning, order.unit.jobs[0]
+    telling, show = threading.Lock(), warnings.showwarning
+    more: queue.SimpleQueue[Order] = queue.SimpleQueue()
 
     def tell(message: Message) -> None:
         with telling:
             pickle.dump(message, messages)
             messages.flush()
 
-    def warned(message: Any, category: type[Warning], *details: Any, **more: Any) -> None:
-        show(message, category, *details, **more)
+    def warned(message: Any, category: type[Warning], *details: Any, **others: Any) -> None:
+        show(message, category, *details, **others)
         if issubclass(category, TrimtabWarning):  # Nobody reads the log of a run that finished.
-            tell(Message(first.folder, "warning", str(message)))
+            tell(Message(order.unit.jobs[0].folder, "warning", str(message)))
 
-    # That returns when the leader is gone. An orphan would hold its run's lock.
-    exit_after(lambda: os.read(orders.fileno(), 1))
+    def read_until_the_leader_is_gone() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                more.put(read_order(orders))
+
+    exit_after(read_until_the_leader_is_gone)  # An orphan would hold its run's lock.
     warnings.showwarning = warned
-    with contextlib.suppress(OSError), _log(RunFolder(order.root / first.folder)) as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
     with (
         contextlib.suppress(KeyboardInterrupt, SystemExit),
         signals.listening(patient=True) as listener,
     ):
         signals.unblock()
-        run = functools.partial(train, order, tell, listener)
-        if order.unit.seed_group:
-            from trimtab.studies.grouping import serve
-
-            serve(order.unit, listener, run)
-        else:
-            run(first, None)
+        _serve(order, tell, listener)
+        while order.unit.lasting and not listener.signalled:
+            listener.waiting_for = None
+            _serve(order := more.get(), tell, listener)
     signals.ignore()
+
+
+def _serve(order: Order, tell: Tell, listener: signals.Listener) -> None:
+    first = order.unit.jobs[0]
+    with contextlib.suppress(OSError), _log(RunFolder(order.root / first.folder)) as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    run = functools.partial(train, order, tell, listener)
+    if order.unit.seed_group:
+        from trimtab.studies.grouping import serve
+
+        serve(order.unit, listener, run)
+    else:
+        run(first, None)
 
 
 def train(order: Order, tell: Tell, listener: signals.Listener, job: Job, lane: Any) -> None:
@@ -75,8 +90,8 @@ def train(order: Order, tell: Tell, listener: signals.Listener, job: Job, lane: 
         if works:
             tell(Message(job.folder, "works"))
 
-    def progressed(step: int, latest_return: float | None, seconds: float) -> None:
-        tell(Message(job.folder, "progress", (step, latest_return, seconds)))
+    def progressed(step: int, latest: str, seconds: float) -> None:
+        tell(Message(job.folder, "progress", (step, latest, seconds)))
 
     with contextlib.ExitStack() as stack:
         log = sys.stderr
@@ -88,7 +103,8 @@ def train(order: Order, tell: Tell, listener: signals.Listener, job: Job, lane: 
 
             supervisor = Supervisor(job.labels, progressed, saved, log, lane, job.edition)
             _train_or_resume(job, folder, listener, supervisor, is_copy=order.send_files)
-            end = Message(job.folder, "finished")
+            stopped = job.bars and folder.read_record()["status"] == "stopped"
+            end = Message(job.folder, "stopped" if stopped else "finished")
         except BaseException as error:
             if listener.signalled or isinstance(error, KeyboardInterrupt):
                 end = Message(job.folder, "interrupted")
@@ -119,7 +135,8 @@ def _train_or_resume(
         import_user_module(module)
     given, whole = dict(job.options), folder.readable()
     init_from = given.pop("init_from", None)
-    options = Options(listener, job.env, supervisor=supervisor, **given)
+    callback = stopper(job) if job.bars else None
+    options = Options(listener, job.env, callback=callback, supervisor=supervisor, **given)
     record = whole.read_record() if whole.record.exists() and not job.overwrite else None
     finished = record is not None and record["status"] == "finished"
     if record is None or not (record["checkpoint_step"] is not None or finished):

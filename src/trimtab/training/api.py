@@ -33,6 +33,7 @@ def train(
     callback: Callback | Sequence[Callback] | None = None,
     progress: bool = True,
     ray: str | None = None,
+    track: str | Sequence[str] | None = None,
     **settings: Any,
 ) -> Run:
     """Train one agent on one environment.
@@ -55,12 +56,20 @@ def train(
             of a list are called in order.
         progress: Show progress on standard error.
         ray: HOST:PORT of a Ray cluster's head node, or "auto". The `num_workers` run there.
+        track: "mlflow", "wandb" or both. They get the settings, the metrics and the policy.
     """
     watch = time if isinstance(time, Stopwatch) else Stopwatch(time)
     with signals.listening() as listener:
         envs, budget = (env, env_kwargs, eval_env, eval_env_kwargs), (steps, watch.time)
         options = Options(
-            listener, *envs, network, callback, progress, ray=ray, started=watch.started
+            listener,
+            *envs,
+            network,
+            callback,
+            progress,
+            ray=ray,
+            track=track,
+            started=watch.started,
         )
         return launch.start(agent, settings, budget, seed, out, overwrite, init_from, options)
 
@@ -79,6 +88,7 @@ def resume(
     progress: bool = True,
     kernels: str | None = None,
     ray: str | None = None,
+    track: str | Sequence[str] | None = None,
     **settings: Any,
 ) -> Run:
     """Continue a run from its last checkpoint. It takes the steps or the time that it has left.
@@ -88,13 +98,21 @@ def resume(
     The recorded environments are imported, unless `env` and `eval_env` replace them. A run with a
     custom `network` needs that function again. `kernels` and further keyword arguments replace
     recorded settings: learning rates and other numbers, annealing, and those of evaluating,
-    logging, checkpoints and workers. The other arguments are those of `train`.
+    logging, checkpoints and workers. A tracked run goes on in the same entries, unless `track` is
+    "none". The other arguments are those of `train`.
     """
     watch = time if isinstance(time, Stopwatch) else Stopwatch(time)
     with signals.listening() as listener:
         envs = env, env_kwargs, eval_env, eval_env_kwargs
         options = Options(
-            listener, *envs, network, callback, progress, ray=ray, started=watch.started
+            listener,
+            *envs,
+            network,
+            callback,
+            progress,
+            ray=ray,
+            track=track,
+            started=watch.started,
         )
         settings |= {} if kernels is None else {"kernels": kernels}
         return launch.resume(path, (steps, watch.time), settings, options)

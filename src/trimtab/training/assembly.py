@@ -25,6 +25,7 @@ from trimtab.runs.checkpoint import Saved
 from trimtab.seeding import Stream, derive_seed
 from trimtab.signals import Listener
 from trimtab.spaces import Spaces
+from trimtab.tracking.feed import parse_trackers
 from trimtab.training.collector import Collector
 from trimtab.training.group import Lane
 from trimtab.training.history import History
@@ -42,8 +43,8 @@ class Supervisor:
 
     labels: dict[str, Any] | None
     """For run.json: what the study calls this run."""
-    progressed: Callable[[int, float | None, float], None]
-    """Takes the step, the latest return and the seconds used, a few times a second."""
+    progressed: Callable[[int, str, float], None]
+    """Takes the step, the latest result and the seconds used, a few times a second."""
     saved: Callable[[bool], None]
     """Called after each checkpoint, while the run folder is at rest. It takes whether the run has
     shown that it works, and so may replace another."""
@@ -66,9 +67,11 @@ class Options:
     progress: bool = True
     supervisor: Supervisor | None = None
     ray: str | None = None
+    track: Any = None
     started: float = field(default_factory=lambda: time.perf_counter())
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "track", parse_trackers(self.track))
         if not all(map(callable, self.callbacks)):
             raise UsageError(
                 "callback must be a function of one event, or a list of them; got "
@@ -198,6 +201,7 @@ def assemble(
             )
             value_bias = ValueBias(spec, collector, playouts, plan.seed)
 
+    stack.callback(history.end_tracking)
     stack.callback(history.close)
     progress = Progress(plan.steps, plan.seconds, options.progress, supervisor)
     stack.enter_context(progress.showing())

@@ -1,15 +1,22 @@
 """A run's history, and its copy in the run folder if there is one."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+import functools
+import math
+import secrets
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from trimtab import metrics
 from trimtab.agents.policy import Policy, PolicySpec
 from trimtab.config.common import Config
+from trimtab.errors import UsageError, warn
 from trimtab.runs import arrays, files, ownership, replacement
 from trimtab.runs.checkpoint import Checkpoints, Saved
-from trimtab.runs.folder import RunFolder
+from trimtab.runs.folder import POLICY_FILES, RunFolder
 from trimtab.runs.tensorboard import EventFile
+from trimtab.tracking.feed import Feed, describe, parse_trackers
 from trimtab.types import Evaluation
 
 
@@ -18,6 +25,13 @@ def read_evaluations(metadata: Mapping[str, Any]) -> list[Evaluation]:
         Evaluation(**{**one, "returns": tuple(one["returns"]), "lengths": tuple(one["lengths"])})
         for one in metadata["evaluations"]
     ]
+
+
+def _rank(config: Config, evaluation: Evaluation) -> tuple[float, float]:
+    """Higher is better. The return settles ties, as between two successes of 100%."""
+    value = evaluation._columns.get(metrics.column(config.metric))
+    score = -math.inf if value is None else metrics.signed(value, config.lower_is_better)
+    return score, evaluation.mean
 
 
 class History:
@@ -33,6 +47,27 @@ class History:
         self.diagnostics: list[dict[str, float]] = []
         self._best: Policy | None = None
         self._events: EventFile | None = None
+        self._latest: Policy | None = None
+        self._feeds: list[Feed] = []
+
+    def track(self, trackers: tuple[str, ...] | None, note: Callable[[str], None]) -> None:
+        """None stands for those that the run had. It keeps one id in all of them."""
+        had = self.record.get("tracking") or {"id": secrets.token_hex(8), "trackers": []}
+        if trackers or had["trackers"]:
+            wanted = had["trackers"] if trackers is None else list(trackers)
+            self.record["tracking"] = had | {"trackers": wanted}
+            try:
+                available = parse_trackers(wanted) or ()
+            except UsageError as error:
+                return warn(f"The run was tracked, and goes on without that. {error}")
+            self._feeds = [Feed(name, describe(self.record), note) for name in available]
+
+    def end_tracking(self) -> None:
+        policies = {POLICY_FILES["latest"]: self._latest, POLICY_FILES["best"]: self._best}
+        writers = {name: policy.save for name, policy in policies.items() if policy}
+        with contextlib.ExitStack() as stack:
+            for feed in self._feeds:
+                stack.callback(feed.end, self.record, writers)
 
     def stage(self) -> None:
         """Leave the run in the folder as it is, until `commit`."""
@@ -71,18 +106,28 @@ class History:
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         if self._events:
             self._events.scalars(step, metrics)
+        for feed in self._feeds:
+            feed.log(step, metrics)
 
     def save_policy(self, policy: Policy) -> None:
+        self._latest = policy
         if self.folder:
             policy.save(self.folder.policy)
 
     def add_evaluation(self, evaluation: Evaluation, policy: Policy) -> None:
-        is_best = all(evaluation.mean > earlier.mean for earlier in self.evaluations)
+        config = policy._spec.config
+        rank = functools.partial(_rank, config)
+        is_best = all(rank(evaluation) > rank(earlier) for earlier in self.evaluations)
+        if not self.evaluations and metrics.column(config.metric) not in evaluation._columns:
+            warn(
+                f"The first evaluation has no {config.metric!r}. Until one has, the best policy is "
+                "chosen by return. " + metrics.describe_choices(config.metric, evaluation._columns)
+            )
         self.evaluations.append(evaluation)
+        self.save_policy(policy)
+        self._best = policy if is_best else self._best
         if self.folder:
-            self.save_policy(policy)
             if is_best:
-                self._best = policy
                 policy.save(self.folder.best)
             self.folder.write_evaluations(self.evaluations)
 

@@ -80,6 +80,7 @@ def start(
         if history.folder and config.checkpoint_every:
             history.checkpoints = Checkpoints(history.folder.checkpoint)
         _announce(plan, loop)
+        history.track(options.track, loop.progress.note)
         loop.start()
         if policy:
             loop.save()  # From here on, resuming does not need `init_from` to exist.
@@ -148,6 +149,7 @@ def resume(
         _announce(plan, loop)
         if departures:
             loop.progress.note(f"This resume is not exact: {'; '.join(departures)}.")
+        history.track(options.track, loop.progress.note)
         loop.start()
         return loop.run()
 

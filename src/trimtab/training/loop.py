@@ -16,9 +16,11 @@ from trimtab.envs.batch import Envs
 from trimtab.envs.episodes import mean_infos
 from trimtab.errors import StorageError, diverged
 from trimtab.evaluation import play
+from trimtab.metrics import INFO, LENGTH, RETURN, headline
 from trimtab.runs import arrays
 from trimtab.runs.checkpoint import Saved
 from trimtab.signals import Interrupted, Listener
+from trimtab.training.checkup import Checkup
 from trimtab.training.collector import Collector
 from trimtab.training.controls import Controls
 from trimtab.training.costs import Costs
@@ -246,11 +248,14 @@ class Loop:
         self._logged_step, self._logged_time = step, now
         if episodes := self.collector.finished:
             self.collector.finished = []
-            metrics["train/return"] = fmean(episode.total_reward for episode in episodes)
-            metrics["train/length"] = fmean(episode.length for episode in episodes)
-            metrics |= {f"train/info/{key}": value for key, value in mean_infos(episodes).items()}
+            usual, _ = mean_infos(episodes)
+            played = {
+                RETURN: fmean(episode.total_reward for episode in episodes),
+                LENGTH: fmean(episode.length for episode in episodes),
+            } | {INFO + key: value for key, value in usual.items()}
+            metrics |= {f"train/{name}": value for name, value in played.items()}
             if not self.history.evaluations:
-                self.progress.latest_return = metrics["train/return"]
+                self.progress.latest = headline(played, self._config.metric)
         return metrics
 
     def _diagnose(self) -> dict[str, float]:
@@ -276,19 +281,18 @@ class Loop:
     def _evaluate(self) -> dict[str, float]:
         assert self.eval_envs is not None
         policy, episodes = self.learner.policy, self._config.eval_episodes
-        played = play(policy, self.eval_envs, episodes, self.seed, each_step=self.listener.check)
+        pace = self.learner.metrics.get("pace", 1.0)
+        checkup = Checkup(policy, self.eval_envs.traits.spaces, pace)
+        envs, check = self.eval_envs, self.listener.check
+        played = play(policy, envs, episodes, self.seed, each_step=check, observer=checkup)
         evaluation = dataclasses.replace(played, wall_time=self._elapsed())
         self._costs.evaluated(played, played.wall_time)
         if self._deadline:
             self._deadline.evaluated(played.wall_time)
         self.history.add_evaluation(evaluation, policy)
-        self.progress.latest_return = evaluation.mean
-        metrics = {
-            "eval/return": evaluation.mean,
-            "eval/return_std": evaluation.std,
-            "eval/length": fmean(evaluation.lengths),
-        }
-        return metrics | {f"eval/info/{key}": value for key, value in evaluation.metrics.items()}
+        self.progress.latest = headline(evaluation._columns, self._config.metric)
+        metrics = {f"eval/{name}": value for name, value in evaluation._columns.items()}
+        return metrics | {"eval/return_std": evaluation.std} | checkup.metrics()
 
     def save(self, last: bool = False) -> Policy:
         """Write the policy and a checkpoint, as far as the run has a place for them.

@@ -1,4 +1,4 @@
-"""Progress on standard error: a live bar in a terminal, occasional plain lines elsewhere."""
+"""A run's progress: a live bar in a terminal or a notebook, occasional plain lines elsewhere."""
 
 import contextlib
 import time
@@ -10,7 +10,7 @@ from rich.progress import Progress as Bar
 
 from trimtab import backend
 from trimtab.console import progress_console
-from trimtab.text import as_return
+from trimtab.display.bars import Bars
 from trimtab.training.speedometer import Speedometer, count, time_left
 
 _LINE_SECONDS = 15
@@ -24,7 +24,8 @@ class Progress:
         self._next_line = time.monotonic() + _LINE_SECONDS
         self._bar: Bar | None = None
         self._text, self._compiling = "starting", False
-        self.latest_return: float | None = None
+        self._cell = Bars() if shown and self._console.is_jupyter else None
+        self.latest = ""  # The latest result.
 
     @contextlib.contextmanager
     def showing(self) -> Iterator[None]:
@@ -43,10 +44,12 @@ class Progress:
         self._draw()
 
     def _draw(self, step: int | None = None) -> None:
+        if step is not None and self._seconds:
+            step = max(step, round(self._steps * self._elapsed() / self._seconds))
+        if self._cell and step is not None:
+            self._cell.show([(step / self._steps, self._text)])
         if self._bar:
             text = f"{self._text.partition('  ')[0]}  compiling" if self._compiling else self._text
-            if step is not None and self._seconds:
-                step = max(step, round(self._steps * self._elapsed() / self._seconds))
             self._bar.update(self._task, completed=step, description=text, refresh=True)
 
     def note(self, message: str) -> None:
@@ -63,11 +66,10 @@ class Progress:
         if not (self._speedometer.is_due() or last):
             return
         if self._supervisor:
-            self._supervisor.progressed(step, self.latest_return, self._elapsed())
+            self._supervisor.progressed(step, self.latest, self._elapsed())
         now, speed = time.monotonic(), self._speedometer.read(step)
         fields = [count(step, self._steps), f"{speed:,.0f} steps/s"]
-        if self.latest_return is not None:
-            fields.append(f"return {as_return(self.latest_return)}")
+        fields += [self.latest] * bool(self.latest)
         left = [self._seconds - self._elapsed()] if self._seconds else []
         if speed > 0 and self._speedometer.steady:
             left.append((self._steps - step) / speed)
@@ -75,6 +77,6 @@ class Progress:
             fields.append(time_left(min(left)))
         self._text = "  ".join(fields)
         self._draw(step)
-        if not self._bar and (last or now >= self._next_line):
+        if not (self._bar or self._cell) and (last or now >= self._next_line):
             self._next_line = now + _LINE_SECONDS
             self.note(self._text)

@@ -7,6 +7,7 @@ from typing import Any
 
 from trimtab.agents.policy import Policy
 from trimtab.errors import UsageError
+from trimtab.training.overview import overview
 from trimtab.types import Evaluation
 
 
@@ -30,6 +31,10 @@ class Run:
         agent's target does.
         """
         return self.policy._value(observation, action_mask)
+
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        return overview(self.config, self.step, self.evaluations)
 
     def __fspath__(self) -> str:
         if self.path is None:

@@ -141,10 +141,7 @@ class OffPolicyAgent:
         return weights, running, replay
 
     def sampler(self, pace: Array) -> Sampler:
-        gamma: Array = self.config.gamma
-        if (growth := self.config.horizon_growth) > 1:  # A cooldown ends at a tenth of the rates.
-            gamma **= growth ** jnp.clip((pace - 0.1) / 0.9, 0, 1)
-        return _sampler(self.config, self.spaces, gamma)
+        return _sampler(self.config, self.spaces, self.config._discount(pace))
 
     def update(self, state: State, pace: Array) -> State:
         training, replay = state

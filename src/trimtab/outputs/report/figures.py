@@ -1,27 +1,27 @@
-"""Draws the figures, with Matplotlib."""
+"""Draws the figures for papers, with Matplotlib."""
 
 import contextlib
 import io
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from trimtab.comparison.findings import Aggregate
-from trimtab.outputs.report.bands import Line, band, thinned
-from trimtab.text import printable
+from trimtab.display.bands import band, thinned
+from trimtab.display.looks import Panel, look, shortened, tick
+from trimtab.outputs.report.gallery import Exhibit
+from trimtab.runs import files
+from trimtab.text import as_file_name
 
-# Okabe and Ito's colours, which readers with colour blindness can tell apart, less the yellow.
-_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ("solid", "dashed", "dotted", "dashdot")
-_LONGEST_NAME = 48
 _STYLE: Any = {
     "axes.grid": True,
     "axes.spines.right": False,
@@ -38,35 +38,45 @@ _STYLE: Any = {
 _PANEL, _LEFT, _GAP, _TOP, _BELOW, _LEGEND_ROW = (3.9, 2.5), 0.85, 0.2, 0.35, 0.5, 0.2
 
 
-class Panel(NamedTuple):
-    x_label: str
-    y_label: str
-    lines: Mapping[str, Sequence[Line]]  # By agent.
+def write_all(
+    folder: Path, exhibits: Sequence[Exhibit], estimates: Sequence[Aggregate], agents: Sequence[str]
+) -> None:
+    """Each as SVG, PDF and PNG."""
+    taken: set[str] = set()
+
+    def write(name: str, figure: Figure) -> None:
+        stem = as_file_name(name)
+        while stem.casefold() in taken:
+            stem += "_"
+        taken.add(stem.casefold())
+        for kind in ("svg", "pdf", "png"):
+            files.write(folder / f"{stem}.{kind}", _render(figure, kind))
+
+    with _style():
+        for one in exhibits:
+            write(f"{one.env} {one.name}", _curves(one.env, one.panels, agents))
+        if estimates:
+            write("interquartile mean", _intervals(estimates, agents))
 
 
 @contextlib.contextmanager
-def style() -> Iterator[None]:
+def _style() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         # A browser draws the SVG's text in its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
 
 
-def _name(text: str) -> str:
-    text, half = printable(text), _LONGEST_NAME // 2
-    return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[-half:]}"
-
-
 def _look(index: int) -> dict[str, Any]:
-    cycle, color = divmod(index, len(_COLORS))
-    return {"color": _COLORS[color], "linestyle": _DASHES[cycle % len(_DASHES)]}
+    color, dashes = look(index)
+    return {"color": color, "linestyle": (0, dashes) if dashes else "solid"}
 
 
-def curves(title: str, panels: Sequence[Panel], agents: Sequence[str]) -> Figure:
+def _curves(title: str, panels: Sequence[Panel], agents: Sequence[str]) -> Figure:
     """`agents` lists all in the report, so that each has one look throughout."""
     shown = [agent for agent in agents if any(agent in panel.lines for panel in panels)]
     width = len(panels) * (_LEFT + _PANEL[0]) + _GAP
-    entry = 0.6 + 0.075 * max(len(_name(agent)) for agent in shown)
+    entry = 0.6 + 0.075 * max(len(shortened(agent)) for agent in shown)
     columns = max(1, min(len(shown), int(width / entry)))
     bottom = _BELOW + _LEGEND_ROW * math.ceil(len(shown) / columns) + 0.1
     height = bottom + _PANEL[1] + _TOP
@@ -75,31 +85,33 @@ def curves(title: str, panels: Sequence[Panel], agents: Sequence[str]) -> Figure
         left = _LEFT + number * (_LEFT + _PANEL[0])
         box = (left / width, bottom / height, _PANEL[0] / width, _PANEL[1] / height)
         _draw(figure.add_axes(box), panel, agents)
-    figure.text(_LEFT / width, 1 - 0.22 / height, _name(title), weight="bold", size=10)
+    figure.text(_LEFT / width, 1 - 0.22 / height, shortened(title), weight="bold", size=10)
     handles = [Line2D([], [], **_look(agents.index(agent))) for agent in shown]
-    figure.legend(handles, map(_name, shown), loc="lower center", ncols=columns, frameon=False)
+    figure.legend(handles, map(shortened, shown), loc="lower center", ncols=columns, frameon=False)
     return figure
 
 
 def _draw(axes: Any, panel: Panel, agents: Sequence[str]) -> None:
     for agent, lines in panel.lines.items():
         index = agents.index(agent)
-        look = _look(index)
+        pen = _look(index)
+        if agent in panel.references and (real := band(panel.references[agent])):
+            axes.plot(real.x, real.mean, ":", color=pen["color"])
         points = [thinned(np.column_stack([line.x, line.y])) for line in lines]
         mean = band(lines)
         # Thin also where the seeds share no stretch: a thick line is always a mean of all.
         seeds = LineCollection(
-            points, colors=look["color"], linewidths=0.5, alpha=0.35 if mean else 1
+            points, colors=pen["color"], linewidths=0.5, alpha=0.35 if mean else 1
         )
         axes.add_collection(seeds).set_gid(f"seeds-{index}")
         for line in lines:
             if line.status in ("diverged", "failed"):
-                axes.plot(line.x[-1], line.y[-1], "x", color=look["color"])
+                axes.plot(line.x[-1], line.y[-1], "x", color=pen["color"])
             elif len(line.x) == 1:
-                axes.plot(line.x, line.y, ".", color=look["color"], alpha=0.35)
+                axes.plot(line.x, line.y, ".", color=pen["color"], alpha=0.35)
         if mean:
             marker = "o" if len(mean.x) == 1 else None
-            axes.plot(mean.x, mean.mean, linewidth=1.8, marker=marker, **look)
+            axes.plot(mean.x, mean.mean, linewidth=1.8, marker=marker, **pen)
             if mean.margin is not None:
                 low, high = mean.mean - mean.margin, mean.mean + mean.margin
                 # The band of few seeds is so wide that it would flatten the curves.
@@ -108,24 +120,21 @@ def _draw(axes: Any, panel: Panel, agents: Sequence[str]) -> None:
                     mean.x,
                     low,
                     high,
-                    color=look["color"],
+                    color=pen["color"],
                     alpha=0.15,
                     linewidth=0,
                     gid=f"band-{index}",
                 )
                 axes.dataLim.set(limits)
     axes.autoscale_view()
-    axes.set(xlabel=panel.x_label, ylabel=_name(panel.y_label))
+    axes.set(xlabel=panel.x_label, ylabel=shortened(panel.y_label))
     axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter=EngFormatter(sep=""))
-    axes.yaxis.set(major_locator=MaxNLocator(5), major_formatter=FuncFormatter(_tick))
+    axes.yaxis.set_major_locator(MaxNLocator(5))
+    axes.yaxis.set_major_formatter(lambda value, _: tick(value))
 
 
-def _tick(value: float, _: object) -> str:
-    return f"{value:,.6g}".replace("-", "−") if value else "0"
-
-
-def intervals(estimates: Sequence[Aggregate], agents: Sequence[str]) -> Figure:
-    names = [_name(one.agent) for one in estimates]
+def _intervals(estimates: Sequence[Aggregate], agents: Sequence[str]) -> Figure:
+    names = [shortened(one.agent) for one in estimates]
     left, height = 0.3 + 0.075 * max(map(len, names)), 0.7 + 0.28 * len(names)
     width = left + _PANEL[0] + _GAP
     figure = Figure((width, height))
@@ -140,7 +149,7 @@ def intervals(estimates: Sequence[Aggregate], agents: Sequence[str]) -> Figure:
     return figure
 
 
-def render(figure: Figure, kind: str) -> bytes:
+def _render(figure: Figure, kind: str) -> bytes:
     """Without a date, so that the same runs give the same file."""
     metadata = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}[kind]
     output = io.BytesIO()

@@ -1,55 +1,89 @@
-"""Decides which figures a report has."""
+"""Decides which charts a report has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from matplotlib.figure import Figure
-
+from trimtab import metrics
+from trimtab.comparison import panels
 from trimtab.comparison.curve import Curve, grouped
-from trimtab.comparison.findings import Findings
-from trimtab.outputs.report import figures
-from trimtab.outputs.report.bands import Line
-from trimtab.outputs.report.figures import Panel
+from trimtab.display.bands import Line, averaged
+from trimtab.display.looks import Panel
+from trimtab.outputs.report.logs import Log
 
+LEARNING, DIAGNOSTICS = "Learning curves", "Diagnostics"
+_SUCCESS = metrics.column(metrics.SUCCESS)
+_EPISODES = {
+    "train/return": "Training return",
+    f"train/{_SUCCESS}": "Training success",
+    "train/length": "Training episodes' length",
+}
+_LEARNER = {
+    "eval/value": "Q or V, against the real discounted return (dotted)",
+    "learner/critic_loss": "Critic loss",
+    "learner/actor_loss": "Actor loss",
+    "learner/entropy": "Entropy",
+    "eval/at_bounds": "Share of actions at a bound",
+    "time/steps_per_second": "Steps per second",
+}
+_REFERENCES = {"eval/value": "eval/discounted_return"}
 _DIAGNOSTICS = {
     "policy_sigma": "Policy σ",
     "smoothing_gap": "Smoothing gap",
+    "action_gap": "Action gap",
     "value_estimate": "Estimated value",
     "value_true": "True value",
     "value_bias": "Value bias",
 }
+_MOST_METRICS = 12
+_POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 20_000, 40, 200  # Of each diagnostic.
 
 
-def everything(curves: list[Curve], found: Findings) -> Iterator[tuple[str, str, Figure]]:
-    """Each figure, with its section and its name."""
-    agents = list(dict.fromkeys(curve.agent for curve in curves))
-    for env, own in grouped(curves).items():
-        seeds = [curve for some in own.values() for curve in some]
-        if panels := _returns([curve for curve in seeds if len(curve.steps)]):
-            yield "Learning curves", f"{env} returns", figures.curves(env, panels, agents)
-        for key, label in _DIAGNOSTICS.items():
-            lines = {c: Line(*c.diagnostics[key], c.status) for c in seeds if key in c.diagnostics}
-            if lines:
-                panel = _panel("Steps", label, lines)
-                yield "Diagnostics", f"{env} {key}", figures.curves(env, [panel], agents)
-    if found.iqm:
-        yield "Across environments", "interquartile mean", figures.intervals(found.iqm, agents)
+class Exhibit(NamedTuple):
+    section: str
+    env: str
+    name: str  # Of its files, after the environment's.
+    panels: list[Panel]
 
 
-def _returns(curves: list[Curve]) -> list[Panel]:
-    by_steps = {curve: Line(curve.steps, curve.returns, curve.status) for curve in curves}
-    times = {curve: curve.wall_times for curve in curves if curve.wall_times is not None}
-    longest = max((seconds.max() for seconds in times.values()), default=0)
-    units = {"hours": 3600, "minutes": 60}
-    unit, size = next((u for u in units.items() if longest > 3 * u[1]), ("seconds", 1))
-    by_time = {
-        curve: by_steps[curve]._replace(x=seconds / size) for curve, seconds in times.items()
-    }
-    both = {"Steps": by_steps, f"Wall time, {unit}": by_time}
-    return [_panel(label, "Return", lines) for label, lines in both.items() if lines]
+def exhibits(logs: Mapping[Curve, Log], judged: list[Curve], metric: str) -> Iterator[Exhibit]:
+    own_column = metrics.column(metric)
+    most = min(max(_POINTS_IN_ALL // max(1, len(logs)), _FEWEST_POINTS), _MOST_POINTS)
+    for env, agents in grouped(list(logs)).items():
+        curves = [curve for seeds in agents.values() for curve in seeds]
+        found = {
+            (LEARNING, own_column): panels.scored([c for c in judged if c.env == env], metric),
+            **{
+                (LEARNING, column): panels.evaluated(curves, column)
+                for column in (_SUCCESS, metrics.RETURN)
+                if column != own_column
+            },
+        }
+        for name, panel in _diagnostics({curve: logs[curve] for curve in curves}, own_column):
+            lines, references = (_averaged(one, most) for one in (panel.lines, panel.references))
+            found[DIAGNOSTICS, name] = [panel._replace(lines=lines, references=references)]
+        for (section, name), shown in found.items():
+            if shown:
+                yield Exhibit(section, env, "returns" if name == metrics.RETURN else name, shown)
 
 
-def _panel(x_label: str, y_label: str, lines: dict[Curve, Line]) -> Panel:
-    by_agent: dict[str, list[Line]] = {}
-    for curve, line in lines.items():
-        by_agent.setdefault(curve.agent, []).append(line)
-    return Panel(x_label, y_label, by_agent)
+def _diagnostics(logs: Mapping[Curve, Log], own_column: str) -> Iterator[tuple[str, Panel]]:
+    def lines(tag: str | None) -> dict[str, list[Line]]:
+        return panels.by_agent({curve: log[tag] for curve, log in logs.items() if tag in log})
+
+    def logged(titles: Mapping[str, str]) -> Iterator[tuple[str, Panel]]:
+        for tag in filter(lines, titles):
+            yield tag, Panel("Steps", titles[tag], lines(tag), lines(_REFERENCES.get(tag)))
+
+    yield from logged(_EPISODES)
+    columns = {name for curve in logs for name in curve.metrics} - {own_column, _SUCCESS}
+    own = sorted(c for c in columns if c.startswith(metrics.INFO) and not metrics.split(c)[1])
+    for column in own[:_MOST_METRICS]:
+        yield from ((column, panel) for panel in panels.evaluated(list(logs), column))
+    yield from logged(_LEARNER)
+    for key, title in _DIAGNOSTICS.items():
+        if series := {curve: curve.diagnostics[key] for curve in logs if key in curve.diagnostics}:
+            yield key, Panel("Steps", title, panels.by_agent(series))
+
+
+def _averaged(lines: Mapping[str, Sequence[Line]], most: int) -> dict[str, list[Line]]:
+    return {agent: [averaged(line, most) for line in own] for agent, own in lines.items()}

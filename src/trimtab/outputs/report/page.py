@@ -1,35 +1,38 @@
 """`report`: one HTML file that loads nothing and runs no script."""
 
-import html
 import os
-import re
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
 from trimtab.comparison import layout
 from trimtab.comparison.api import ScoreRule, examine
-from trimtab.comparison.curve import Curve, differing, grouped
 from trimtab.comparison.findings import Findings
-from trimtab.comparison.layout import Sentences, Table
+from trimtab.comparison.formats import as_html
+from trimtab.comparison.panels import agents_of
+from trimtab.config.fields import parse
+from trimtab.display import chart, markup
 from trimtab.errors import UsageError, import_extra
+from trimtab.outputs.report import gallery, summaries
+from trimtab.outputs.report.diagnoses import diagnose
+from trimtab.outputs.report.gallery import DIAGNOSTICS, LEARNING, Exhibit
+from trimtab.outputs.report.logs import read_logs
 from trimtab.paths import as_path
 from trimtab.runs import files
-from trimtab.text import as_file_name, as_label, printable
 
-_MOST_SHOWN = 8
-_ABOUT_CURVES = """<p class="note">Thick lines are means over seeds, unsmoothed, where all of
-them have data. A cross marks where a seed diverged or failed. A band needs three seeds.</p>
-<p><label><input type="checkbox" id="show-seeds" checked> Single seeds</label>
-<label><input type="checkbox" id="show-bands" checked> 95% confidence bands</label></p>"""
+_MOST_UNFOLDED = 2  # Environments, in the diagnostics.
+_NOTES = {
+    LEARNING: "Thick lines are means over seeds, unsmoothed, where all of them have data. A cross "
+    "marks where a seed diverged or failed. A band needs three seeds. Point at a chart for values.",
+    DIAGNOSTICS: "Long curves are averaged over equal stretches. Your own metrics are from the "
+    "evaluations.",
+}
 _PAGE = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; style-src 'unsafe-inline'; media-src data:">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Trimtab report</title><style>{style}</style></head>
-<body><h1>Trimtab report</h1><p class="note">{summary}</p>
-{body}
-</body></html>
+<title>Trimtab report</title></head>
+<body>{}</body></html>
 """
 
 
@@ -42,111 +45,71 @@ def report(
     baseline: str | None = None,
     difference: float | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    metric: str = "return",
+    lower_is_better: bool = False,
+    tag: str | None = None,
+    video: bool = False,
 ) -> Path:
-    """Write verdicts, curves and diagnostics to the HTML file `out`, and return its path.
+    """Write verdicts, findings, curves and diagnostics to the HTML file `out`, and return its path.
 
-    `figures` is a folder that also gets each figure as SVG, PDF and PNG. The other arguments are
-    those of `compare`.
+    `figures` is a folder that also gets each figure as SVG, PDF and PNG. With `video`, the page
+    shows each agent's best policy, for which the runs' environments are imported. The other
+    arguments are those of `compare`.
     """
-    path = as_path(out)
+    path, folder = as_path(out), None if figures is None else as_path(figures)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise UsageError(f"out must name an .html file; got {path}.")
-    import_extra("matplotlib", "plots")
-    curves, found = examine(paths, score, at, baseline, difference, ranges)
-    drawn = _figures(curves, found, None if figures is None else as_path(figures))
+    if folder:
+        import_extra("matplotlib", "plots")
+    result = examine(paths, score, at, baseline, difference, ranges, metric, lower_is_better, tag)
+    curves, found, agents = result._curves, result._found, agents_of(result._curves)
+    logs, videos = read_logs(curves, found.warnings), ""
+    if parse("video", video, bool):
+        from trimtab.outputs.report.clips import clips  # It needs JAX.
+
+        videos = clips(result._judged, found)
+    shown = list(gallery.exhibits(logs, result._judged, found.metric))
+    if folder:
+        from trimtab.outputs.report.figures import write_all
+
+        write_all(folder, shown, found.iqm, agents)
     warnings, verdicts = layout.sentences(found)
-    sections = [
-        _sentences(verdicts),
-        _sentences(warnings),
-        _section(
-            "Learning curves", drawn["Learning curves"] and _ABOUT_CURVES + drawn["Learning curves"]
-        ),
-        *(_table(table, drawn[table.title]) for table in layout.tables(found)),
-        _section("Diagnostics", drawn["Diagnostics"]),
-        _table(_settings(curves)),
-        _table(layout.flagged(found)),
+    envs, pairs = {c.env for c in curves}, {(c.env, c.agent) for c in curves}
+    summary = f"{len(curves):,} run(s) of {len(agents)} agent(s) on {len(envs)} environment(s)"
+    parts = [
+        "<h1>Trimtab report</h1>",
+        markup.note(summary),
+        as_html(verdicts) if len(agents) > 1 else "",
+        as_html(layout.Sentences("Findings", diagnose(logs, found))),
+        as_html(warnings),
+        chart.legend(agents, len(curves) > len(pairs)) if shown and curves[1:] else "",
+        _charts(LEARNING, shown, agents, fold=False),
+        as_html(summaries.last_evaluations(curves)),
+        *(as_html(table, _beside(table, found, agents)) for table in layout.tables(found)),
+        markup.section("Videos", videos),
+        _charts(DIAGNOSTICS, shown, agents, fold=len(envs) > _MOST_UNFOLDED),
+        as_html(summaries.settings(curves)),
+        as_html(layout.flagged(found)),
     ]
-    counts = [len({getattr(curve, kind) for curve in curves}) for kind in ("agent", "env")]
-    page = _PAGE.format(
-        style=Path(__file__).with_name("style.css").read_text(encoding="utf-8"),
-        summary=f"{len(curves):,} run(s) of {counts[0]} agent(s) on {counts[1]} environment(s)",
-        body="\n".join(filter(None, sections)),
-    )
-    files.write(path, page.encode())
+    files.write(path, _PAGE.format(markup.styled("".join(parts), len(agents))).encode())
     return path
 
 
-def _figures(curves: list[Curve], found: Findings, folder: Path | None) -> dict[str, str]:
-    """The figures' HTML, by the title of the section that shows them."""
-    from trimtab.outputs.report import figures, gallery
-
-    sections: dict[str, str] = defaultdict(str)
-    taken: set[str] = set()
-    with figures.style():
-        for section, name, figure in gallery.everything(curves, found):
-            svg = figures.render(figure, "svg")
-            # The page needs neither the XML prologue nor the metadata.
-            inline = re.sub(r"(?s)^.*?(?=<svg)|<metadata>.*?</metadata>", "", svg.decode())
-            sections[section] += f'<figure role="img" aria-label="{_text(name)}">{inline}</figure>'
-            if folder:
-                stem = as_file_name(name)
-                while stem.casefold() in taken:
-                    stem += "_"
-                taken.add(stem.casefold())
-                files.write(folder / f"{stem}.svg", svg)
-                for kind in ("pdf", "png"):
-                    files.write(folder / f"{stem}.{kind}", figures.render(figure, kind))
-    return sections
+def _charts(section: str, shown: list[Exhibit], agents: list[str], fold: bool) -> str:
+    by_env: dict[str, list[str]] = {}
+    for one in shown:
+        if one.section == section:
+            by_env.setdefault(one.env, []).extend(chart.chart(p, agents) for p in one.panels)
+    titled = markup.folded if fold else markup.heading
+    content = "".join(titled(env, chart.grid(charts)) for env, charts in by_env.items())
+    return markup.section(section, content and markup.note(_NOTES[section]) + content)
 
 
-def _settings(curves: list[Curve]) -> Table:
-    """A setting that only some agents have is no difference between the others."""
-    groups = grouped([curve for curve in curves if curve.settings])
-    rows: dict[tuple[str, str], list[str]] = {}
-    for env, own in groups.items():
-        for name in differing([curve for seeds in own.values() for curve in seeds]):
-            holders: dict[str, list[str]] = {}
-            for agent, seeds in own.items():
-                values = (as_label(c.settings[name]) for c in seeds if name in c.settings)
-                for value in dict.fromkeys(values):
-                    holders.setdefault(value, []).append(agent)
-            said = "; ".join(f"{value} for {', '.join(names)}" for value, names in holders.items())
-            rows.setdefault((name, said), []).append(env)
-    return Table(
-        "What differs between the agents' settings",
-        ["Setting", "Values", "Environments"],
-        [
-            [name, said, "all" if len(envs) == len(groups) else ", ".join(envs)]
-            for (name, said), envs in rows.items()
-        ],
-    )
-
-
-def _text(text: str) -> str:
-    return html.escape(printable(text))
-
-
-def _section(title: str, content: str, kind: str = "") -> str:
-    return content and f'<section class="{kind}"><h2>{_text(title)}</h2>\n{content}</section>'
-
-
-def _sentences(block: Sentences) -> str:
-    """A long list folds up, so that the curves stay near the top."""
-    items = [f"<li>{_text(line)}</li>\n" for line in block.lines]
-    shown, folded = "".join(items[:_MOST_SHOWN]), items[_MOST_SHOWN:]
-    more = f"<details><summary>{len(folded)} more</summary><ul>{''.join(folded)}</ul></details>"
-    content = shown and f"<ul>{shown}</ul>{more if folded else ''}"
-    return _section(block.title, content, block.title.lower())
-
-
-def _table(table: Table, figure: str = "") -> str:
-    def row(cells: list[str], tag: str) -> str:
-        kinds = (' class="number"' * (i in table.numbers) for i in range(len(cells)))
-        inner = (f"<{tag}{kind}>{_text(c)}</{tag}>" for kind, c in zip(kinds, cells, strict=True))
-        return f"<tr>{''.join(inner)}</tr>\n"
-
-    if not table.rows:
+def _beside(table: layout.Table, found: Findings, agents: list[str]) -> str:
+    if table.title != layout.ACROSS or not found.iqm:
         return ""
-    rows = row(table.header, "th") + "".join(row(cells, "td") for cells in table.rows)
-    note = f'<p class="note">{_text(table.note)}</p>' if table.note else ""
-    return _section(table.title, f'{figure}<div class="table"><table>{rows}</table></div>{note}')
+    rows = {
+        one.agent: [one.value if x is None else x for x in (one.value, one.low, one.high)]
+        for one in found.iqm
+    }
+    return chart.grid([chart.intervals(rows, agents)])

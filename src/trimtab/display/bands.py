@@ -23,13 +23,22 @@ class Band(NamedTuple):
     margin: np.ndarray | None  # Of a 95% t interval.
 
 
-def thinned(values: np.ndarray) -> np.ndarray:
+def thinned(values: np.ndarray, most: int = MOST_POINTS) -> np.ndarray:
     """Evenly spaced points, with the first and the last. Nothing is smoothed."""
-    count = min(len(values), MOST_POINTS)
+    count = min(len(values), most)
     return values[np.linspace(0, len(values) - 1, count).round().astype(int)]
 
 
-def band(lines: Sequence[Line]) -> Band | None:
+def averaged(line: Line, most: int) -> Line:
+    """The means of so many equal stretches, each at its last step."""
+    if len(line.x) <= most:
+        return line
+    edges = np.linspace(0, len(line.x), most + 1).round().astype(int)
+    means = np.add.reduceat(line.y, edges[:-1]) / np.diff(edges)
+    return line._replace(x=line.x[edges[1:] - 1], y=means)
+
+
+def band(lines: Sequence[Line], most: int = MOST_POINTS) -> Band | None:
     """Over the stretch that all seeds cover, so that its mean is always of the same seeds.
 
     A seed that diverged carries its last value on. Unfinished ones count only if all are.
@@ -39,7 +48,7 @@ def band(lines: Sequence[Line]) -> Band | None:
     end = min(ends) if ends else max(line.x[-1] for line in ended)
     start = max(line.x[0] for line in ended)
     x = np.unique(np.concatenate([line.x for line in ended]))
-    if not len(x := thinned(x[(start <= x) & (x <= end)])):
+    if not len(x := thinned(x[(start <= x) & (x <= end)], most)):
         return None
     values = np.array([np.interp(x, line.x, line.y) for line in ended])
     if (count := len(values)) < FEWEST_FOR_BAND:

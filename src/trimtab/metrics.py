@@ -1,0 +1,72 @@
+"""What an evaluation can be judged by: its return, its episodes' length, or an `info` value."""
+
+from collections.abc import Iterable, Mapping
+
+from trimtab.errors import UsageError, suggest
+from trimtab.text import as_return, printable
+
+RETURN, LENGTH, SUCCESS = "return", "length", "is_success"
+REDUCTIONS = ("last", "sum", "max", "mean")  # Over an episode's steps, as in `crashed:max`.
+INFO = "info/"  # Begins the name of an `info` value's column, or of its tag.
+_MOST_LISTED = 12
+
+
+def is_success(key: str) -> bool:
+    return key.rpartition("/")[2] == SUCCESS
+
+
+def usual_reduction(key: str) -> str:
+    """The one that the key stands for by itself."""
+    return "last" if is_success(key) else "mean"
+
+
+def split(metric: str) -> tuple[str, str | None]:
+    """The key, and the reduction if the metric names one."""
+    key, _, reduction = metric.rpartition(":")
+    return (key, reduction) if key and reduction in REDUCTIONS else (metric, None)
+
+
+def column(metric: str) -> str:
+    """Its name in evaluations.csv. `info/length` is the environment's value of that name."""
+    if metric in (RETURN, LENGTH):
+        return metric
+    key, reduction = split(metric := metric.removeprefix(INFO))
+    return INFO + (key if reduction == usual_reduction(key) else metric)
+
+
+def check(metric: str) -> None:
+    if (key := split(metric)[0]) != metric and key in (RETURN, LENGTH):
+        raise UsageError(f"An episode has one {key}, so metric cannot be {metric!r}.")
+
+
+def describe_choices(metric: str, columns: Iterable[str]) -> str:
+    """Sentences for a metric that is not among these columns."""
+    names = sorted({name.removeprefix(INFO) for name in columns})
+    keys = [printable(name) for name in names if split(name)[1] is None]
+    key, _, reduction = metric.rpartition(":")
+    if key in names and reduction in REDUCTIONS:
+        return f"Only {key!r} itself was recorded, which is its {usual_reduction(key)}."
+    listed = ", ".join(keys[:_MOST_LISTED]) + ", …" * (len(keys) > _MOST_LISTED)
+    return f"There are: {listed}. An info value may end in :{', :'.join(REDUCTIONS)}." + suggest(
+        metric, names
+    )
+
+
+def signed(value: float, lower_is_better: bool) -> float:
+    """Higher is better."""
+    return -value if lower_is_better else value
+
+
+def headline(values: Mapping[str, float], metric: str) -> str:
+    """For a progress bar: the return, the success and the metric, from values by column."""
+    fields = [f"return {as_return(values[RETURN])}"]
+    if (success := values.get(column(SUCCESS))) is not None:
+        fields.append(f"success {success:.0%}")
+    if column(metric) in values.keys() - {RETURN, column(SUCCESS)}:
+        fields.append(f"{printable(metric)} {as_return(values[column(metric)])}")
+    return "  ".join(fields)
+
+
+def title(column: str) -> str:
+    """For a chart or a table."""
+    return {RETURN: "Return", LENGTH: "Episode length"}.get(column, column.removeprefix(INFO))

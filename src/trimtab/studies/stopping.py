@@ -1,0 +1,33 @@
+"""Stops a run early where it falls short of a bar. The run decides that itself, wherever it is."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from trimtab import metrics
+from trimtab.studies.jobs import Job
+
+
+def share_of(job: Job, step: Any, seconds: Any) -> Any:
+    """How much of its budget it has used. The rounding lets a tenth of the steps be 0.1."""
+    return round(max(step / job.steps, seconds / job.seconds if job.seconds else 0), 2)
+
+
+def stopper(job: Job) -> Callable[[Any], None]:
+    """A callback. Each bar is for the first evaluation at or after its share of the budget."""
+    ahead, config = sorted(job.bars), job.config
+
+    def check(event: Any) -> None:
+        if not (evaluation := event.evaluation) or evaluation.step != event.step:
+            return
+        share = share_of(job, evaluation.step, evaluation.wall_time)
+        due = [bar for at, bar in ahead if at <= share]
+        del ahead[: len(due)]
+        value = evaluation._columns.get(metrics.column(config.metric))
+        if value is None and metrics.is_success(metrics.column(config.metric)):
+            value = 0
+        score = -math.inf if value is None else metrics.signed(value, config.lower_is_better)
+        if due and share < 1 and score < due[-1]:
+            event.stop()
+
+    return check

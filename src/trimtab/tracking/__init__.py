@@ -1,0 +1,1 @@
+"""Sends runs to MLflow and Weights & Biases, from processes that training never waits for."""

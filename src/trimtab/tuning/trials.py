@@ -1,0 +1,96 @@
+"""One trial: its run, and what that run's folder says about it."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trimtab import metrics
+from trimtab.comparison import clock, scores
+from trimtab.comparison.curve import NO_POINTS, Curve
+from trimtab.comparison.folders import read_run
+from trimtab.errors import UsageError
+from trimtab.runs.folder import RunFolder
+from trimtab.studies.jobs import Job
+from trimtab.studies.stopping import share_of
+
+RUNGS = (0.2, 0.3, 0.5, 0.7)  # Shares of the budget, at which a trial may be stopped.
+_FEWEST_FOR_A_BAR = 3
+ENDED = ("finished", "stopped", "diverged", "refused")
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    settings: dict[str, Any]  # The searched ones.
+    status: str = "unfinished"  # Or one of `ENDED`, or failed.
+    step: int = 0
+    score: float | None = None  # If it finished. Like the rungs', it is higher where better.
+    rungs: dict[float, float] = field(default_factory=dict)
+    error: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"trial {self.number}"
+
+    @property
+    def folder(self) -> str:
+        return f"trials/trial-{self.number}"
+
+    def job(self, start: Job) -> Job:
+        config = start.config.replace(**self.settings)
+        config._fit_to_run(start.steps)
+        labels = {"agent": self.label, "env": start.env_label, "varied": sorted(self.settings)}
+        return dataclasses.replace(start, folder=self.folder, config=config, labels=labels)
+
+
+def read_trial(number: int, settings: dict[str, Any], start: Job, root: Path, rule: str) -> Trial:
+    trial = Trial(number, settings)
+    try:
+        trial.job(start)
+    except UsageError as error:  # Each value is valid, but not all of them together.
+        return dataclasses.replace(trial, status="refused", error=str(error))
+    folder = RunFolder(root / trial.folder)
+    if not folder.record.exists():
+        error = folder.read_failure().get("error")
+        return dataclasses.replace(trial, status="failed", error=error) if error else trial
+    record = folder.read_record()
+    (status, cause), curve = folder.outcome(record), _signed(read_run(folder), start)
+    times = np.zeros(len(curve.steps)) if curve.wall_times is None else curve.wall_times
+    shares = np.array([share_of(start, *at) for at in zip(curve.steps, times, strict=True)])
+    rungs = {r: float(curve.returns[shares >= r][0]) for r in RUNGS if (shares >= r).any()}
+    score = _score(curve, rule) if status == "finished" and len(curve.steps) else None
+    step = int(max(record["step"], curve.steps.max(initial=0)))
+    return Trial(number, settings, status, step, score, rungs, cause)
+
+
+def _signed(curve: Curve, job: Job) -> Curve:
+    """With the metric in place of the return, such that higher is better."""
+    name = metrics.column(job.config.metric)
+    steps, values = curve.steps, curve.returns
+    if name != metrics.RETURN:
+        steps, values = curve.metrics.get(name, NO_POINTS)
+    if metrics.is_success(name):  # An evaluation that is silent on it has failed.
+        known = dict(zip(steps, values, strict=True))
+        steps, values = curve.steps, np.array([known.get(step, 0.0) for step in curve.steps])
+    times = None if curve.wall_times is None else np.interp(steps, curve.steps, curve.wall_times)
+    values = metrics.signed(1, job.config.lower_is_better) * values
+    return dataclasses.replace(curve, steps=steps, returns=values, wall_times=times)
+
+
+def _score(curve: Curve, rule: str) -> float:
+    curve = clock.by_the_clock(curve) if clock.are_timed([curve]) else curve
+    return float(scores.score([curve], rule, int(curve.steps[0]), int(curve.steps[-1]))[0])
+
+
+def bars(others: Sequence[Trial]) -> tuple[tuple[float, float], ...]:
+    """Successive halving: at each rung, the median of the trials that came so far."""
+    reached = {r: [trial.rungs[r] for trial in others if r in trial.rungs] for r in RUNGS}
+    return tuple(
+        (rung, float(np.median(own)))
+        for rung, own in reached.items()
+        if len(own) >= _FEWEST_FOR_A_BAR
+    )
