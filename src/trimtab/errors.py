@@ -47,9 +47,12 @@ def warn(message: str) -> None:
     warnings.warn(message, TrimtabWarning, stacklevel=level)
 
 
+DIVERGED = "Training diverged"
+
+
 def diverged(step: int, what: str) -> DivergedError:
     return DivergedError(
-        f"Training diverged by step {step:,}: {what} is not finite. Files saved earlier are "
+        f"{DIVERGED} by step {step:,}: {what} is not finite. Files saved earlier are "
         "intact. Try lower learning rates, or normalize_observations and normalize_rewards."
     )
 

@@ -17,8 +17,8 @@ from trimtab.comparison import scores
 from trimtab.comparison.curve import Curve
 from trimtab.config.budget import UNLIMITED
 from trimtab.config.editions import edition
+from trimtab.display.bands import Line
 from trimtab.outputs.report import figures
-from trimtab.outputs.report.bands import Line
 from trimtab.types import Evaluation
 
 SEEDED = settings(derandomize=True, max_examples=100, deadline=None, database=None)
@@ -134,7 +134,7 @@ def test_an_unreadable_curve_is_named(tmp_path):
 @pytest.mark.parametrize(("second", "means"), [([5, 6], []), ([1, 6], [[1, 2]])])
 def test_a_thick_line_is_a_mean_where_all_seeds_have_data(second, means):
     lines = [Line(np.array(x, float), np.ones(2)) for x in ([0, 2], second)]
-    (axes,) = figures.curves("E", [figures.Panel("x", "y", {"a": lines})], ["a"]).axes
+    (axes,) = figures._curves("E", [figures.Panel("x", "y", {"a": lines})], ["a"]).axes
     assert [line.get_xdata().tolist() for line in axes.lines] == means
     assert list(axes.collections[0].get_linewidths()) == [0.5]
 

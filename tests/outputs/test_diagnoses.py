@@ -63,7 +63,9 @@ def findings(agent, env, folder, steps=1500, **settings):
     return [kind for kind in KINDS if section and kind in html.unescape(section[0])]
 
 
-@pytest.mark.parametrize(("env", "kind"), zip((Needle, Push, Escaping, Easing), KINDS, strict=True))
+@pytest.mark.parametrize(
+    ("env", "kind"), [*zip((Needle, Push, Escaping, Easing), KINDS, strict=True)]
+)
 def test_each_finding_has_its_cause(env, kind, tmp_path):
     assert kind in findings("td3", env, tmp_path)
 

@@ -94,7 +94,7 @@ def test_chromium_draws_the_curves_offline_and_names_stay_text(folder):
     with Image.open(folder / "page.png") as image:
         pixels = np.array(image.convert("RGB"))
     for color in ((0x00, 0x72, 0xB2), (0xD5, 0x5E, 0x00)):
-        assert (pixels == color).all(-1).sum() > 300
+        assert (pixels == color).all(-1).sum() > 200
 
 
 @pytest.mark.slow

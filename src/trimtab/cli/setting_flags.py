@@ -46,7 +46,7 @@ def settings() -> dict[str, dict[str, dataclasses.Field[Any]]]:
 
 def _setting(group: Any, field: dataclasses.Field[Any], help: str) -> None:
     flag = field.name.replace("_", "-")
-    kind = get_args(field.type)[0] if get_origin(field.type) in UNIONS else field.type
+    kind: Any = get_args(field.type)[0] if get_origin(field.type) in UNIONS else field.type
     options: dict[str, Any] = {"metavar": {float: "X", str: "NAME"}.get(kind, "N")}
     if kind is bool:
         options = {"nargs": "?", "const": True, "metavar": "true|false"}

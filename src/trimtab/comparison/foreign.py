@@ -84,7 +84,7 @@ def read_log(files: Sequence[Path], agent: str, metric: str, tag: str | None) ->
         origin,
         steps,
         returns,
-        None if log.seconds is None else np.interp(steps, *log.seconds),
+        None if log.seconds is None else np.asarray(np.interp(steps, *log.seconds)),
         metrics={c: _series(log, name, origin) for c, name in names.items() if log.has(name)},
         played=tags.played,
     )

@@ -11,7 +11,7 @@ from typing import Any
 
 import filelock
 
-from trimtab.errors import DivergedError, UsageError
+from trimtab.errors import DIVERGED, DivergedError, UsageError
 from trimtab.paths import as_path
 from trimtab.runs import files
 from trimtab.runs.formats import Format
@@ -116,7 +116,10 @@ class RunFolder:
         if status == "failed" and kind == DivergedError.__name__:
             return "diverged", cause
         error = self.read_failure().get("error") or (status == "failed" and error)
-        return ("failed", error) if error else ("unfinished", None)
+        if not error:
+            return "unfinished", None
+        # A run that starts again, and diverges at once, leaves the record of its first try.
+        return "diverged" if error.startswith(DIVERGED) else "failed", error
 
     def write_evaluations(self, evaluations: Sequence[Evaluation]) -> None:
         rows = [

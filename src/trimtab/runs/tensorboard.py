@@ -23,7 +23,7 @@ try:
 finally:
     if _hidden:
         del sys.modules["torch"]
-_TENSOR_TYPES = {1: np.dtype("<f4"), 2: np.dtype("<f8")}  # DT_FLOAT and DT_DOUBLE.
+_TENSOR_TYPES = {1: "<f4", 2: "<f8"}  # DT_FLOAT and DT_DOUBLE.
 
 
 class EventFile:
@@ -106,6 +106,6 @@ def _scalar(value: Any) -> float | None:
     tensor = value.tensor
     if tensor.tensor_shape.dim or (dtype := _TENSOR_TYPES.get(tensor.dtype)) is None:
         return None
-    if len(tensor.tensor_content) == dtype.itemsize:
+    if len(tensor.tensor_content) == np.dtype(dtype).itemsize:
         return float(np.frombuffer(tensor.tensor_content, dtype)[0])
     return next(iter([*tensor.float_val, *tensor.double_val]), None)

@@ -31,7 +31,8 @@ def entrants(start: Job, finalists: Sequence[Trial]) -> dict[str, dict[str, Any]
     """The searched settings of each. The preset's own values enter too, if the file has others."""
     ours, theirs = start.config.to_dict(), _preset(start).to_dict()
     usual = {name: theirs[name] for name in finalists[0].settings if theirs[name] != ours[name]}
-    found = {trial.label: trial.settings for trial in finalists} | {UNTUNED: {}}
+    found = {trial.label: trial.settings for trial in finalists}
+    found[UNTUNED] = {}
     return found | ({PRESET: usual} if usual else {})
 
 

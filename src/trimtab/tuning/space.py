@@ -92,7 +92,7 @@ def _usual(config: Config) -> dict[str, Any]:
     rate = _spread(1e-4, 5e-3)
     if isinstance(config, OffPolicyConfig):
         learned, noisy = config.entropy == "learned", config.exploration in ("gaussian", "ou")
-        candidates = {
+        candidates: dict[str, Any] = {
             "actor_lr": config.policy != "greedy" and rate,
             "critic_lr": rate,
             "tau": config.tau < 1 and _spread(0.003, 0.1),

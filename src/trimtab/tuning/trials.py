@@ -51,8 +51,8 @@ def read_trial(number: int, settings: dict[str, Any], start: Job, root: Path, ru
     trial = Trial(number, settings)
     try:
         trial.job(start)
-    except UsageError as error:  # Each value is valid, but not all of them together.
-        return dataclasses.replace(trial, status="refused", error=str(error))
+    except UsageError as refusal:  # Each value is valid, but not all of them together.
+        return dataclasses.replace(trial, status="refused", error=str(refusal))
     folder = RunFolder(root / trial.folder)
     if not folder.record.exists():
         error = folder.read_failure().get("error")
