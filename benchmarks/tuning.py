@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("out", nargs="?", help="the search's folder; without it, time the start-up")
     parser.add_argument("--agent", default="sprint")
     parser.add_argument("--steps", type=int, default=20_000)
-    parser.add_argument("--seed", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=210)
     args = parser.parse_args()
     if args.out is None:
         return start_up(args.agent, args.steps)

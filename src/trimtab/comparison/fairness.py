@@ -54,9 +54,11 @@ def about_runs(curves: list[Curve], metric: str) -> list[str]:
         described = "; ".join(f"{task} for {agent}" for task, agent in tasks)
         warnings.append(
             f"the runs were evaluated on different tasks, so their returns may not be comparable: "
-            f"{described}. Give them the same eval_env and eval_env_kwargs."
+            f"{described}. Give them the same eval_env and eval_env_kwargs, or compare a --metric "
+            "that means the same in all."
             if metric == RETURN
-            else f"this holds if {metric} means the same in {described}."
+            else f"the runs were evaluated on different tasks, so {metric} must mean the same in "
+            f"each: {described}."
         )
     if names := differing_besides_agent(curves):
         described = "; ".join(_values(name, curves) for name in names)

@@ -17,8 +17,10 @@ from trimtab.runs.folder import RunFolder
 from trimtab.studies.jobs import Job
 from trimtab.studies.stopping import share_of
 
-RUNGS = (0.2, 0.3, 0.5, 0.7)  # Shares of the budget, at which a trial may be stopped.
+RUNGS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7)  # Shares of the budget, at which a trial may be stopped.
 _FEWEST_FOR_A_BAR = 3
+_KEPT = 0.25
+_LATEST = 8  # Proposals get better, so nearly all would pass a bar that the first trials had set.
 ENDED = ("finished", "stopped", "diverged", "refused")
 
 
@@ -87,10 +89,10 @@ def _score(curve: Curve, rule: str) -> float:
 
 
 def bars(others: Sequence[Trial]) -> tuple[tuple[float, float], ...]:
-    """Successive halving: at each rung, the median of the trials that came so far."""
+    """Successive halving: at each rung, the upper quartile of the latest trials that came so far."""
     reached = {r: [trial.rungs[r] for trial in others if r in trial.rungs] for r in RUNGS}
     return tuple(
-        (rung, float(np.median(own)))
+        (rung, float(np.quantile(own[-_LATEST:], 1 - _KEPT)))
         for rung, own in reached.items()
         if len(own) >= _FEWEST_FOR_A_BAR
     )

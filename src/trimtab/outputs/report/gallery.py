@@ -18,7 +18,7 @@ _EPISODES = {
     "train/length": "Training episodes' length",
 }
 _LEARNER = {
-    "eval/value": "Q or V, against the real discounted return (dotted)",
+    "eval/value": "Q or V, and the real return (dotted)",
     "learner/critic_loss": "Critic loss",
     "learner/actor_loss": "Actor loss",
     "learner/entropy": "Entropy",
