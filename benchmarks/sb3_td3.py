@@ -15,7 +15,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 
 import trimtab
 
-ENV = "HalfCheetah-v5"
+ENV, ACTIONS, EPISODES = "HalfCheetah-v5", 6, 10
 RANDOM_STEPS = 10_000  # The authors' number for this task.
 
 
@@ -26,15 +26,9 @@ class WarmedUpTD3(TD3):
         return super()._sample_action(RANDOM_STEPS, *args, **kwargs)
 
 
-def curve(seed: int, steps: int, eval_every: int) -> Iterator[tuple[int, float]]:
-    paper = trimtab.preset("td3-paper")
-    env = make_vec_env(ENV, seed=seed)
-    eval_env = make_vec_env(ENV, paper.eval_episodes, seed=seed + 1_000)
-    zeros = np.zeros(env.action_space.shape)
-    model = WarmedUpTD3(
-        "MlpPolicy",
-        env,
-        seed=seed,
+def paper_settings() -> dict[str, Any]:
+    paper, zeros = trimtab.preset("td3-paper"), np.zeros(ACTIONS)
+    return dict(
         learning_rate=paper.critic_lr,
         learning_starts=paper.learning_starts,
         buffer_size=paper.buffer_size,
@@ -47,9 +41,14 @@ def curve(seed: int, steps: int, eval_every: int) -> Iterator[tuple[int, float]]
         target_noise_clip=paper.smoothing_clip,
         policy_kwargs={"net_arch": list(paper.hidden)},
     )
+
+
+def curve(seed: int, steps: int, eval_every: int) -> Iterator[tuple[int, float]]:
+    eval_env = make_vec_env(ENV, EPISODES, seed=seed + 1_000)
+    model = WarmedUpTD3("MlpPolicy", make_vec_env(ENV, seed=seed), seed=seed, **paper_settings())
     while model.num_timesteps < steps:
         model.learn(eval_every, reset_num_timesteps=False)
-        mean, _ = evaluate_policy(model, eval_env, paper.eval_episodes)
+        mean, _ = evaluate_policy(model, eval_env, EPISODES)
         yield model.num_timesteps, float(mean)
 
 

@@ -68,6 +68,7 @@ def test_monitors_of_one_vector_environment_merge_and_training_is_flagged(tmp_pa
     monitor(tmp_path / "sb3/1.monitor.csv", ["2.5,20,0.3,False"])
     [curve] = curves(f"sb3={tmp_path / 'sb3'}")
     assert points(curve) == {10: 1.5, 30: 2.5, 60: 3.5} and curve.env == "E"
+    assert [points(one) for one in curves(f"sb3={tmp_path}/*/*monitor.csv")] == [points(curve)]
     assert points(curves(f"sb3={tmp_path / 'sb3'}", metric="is_success")[0]) == {
         10: 0,
         30: 0,

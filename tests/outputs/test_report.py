@@ -116,7 +116,7 @@ def test_values_show_on_hover_and_agents_hide(folder, width):
         )
         assert shown.count() == 0
         last.hover()
-        assert shown.inner_text().split("\n") == ["Steps: 1,000", "td3: 1,200.0", "sac: 2,200.0"]
+        assert shown.inner_text().split("\n") == ["Steps: 1,000", "sac: 2,200.0", "td3: 1,200.0"]
         page.get_by_label("td3").uncheck()
         last.hover()
         assert shown.inner_text().split("\n") == ["Steps: 1,000", "sac: 2,200.0"]

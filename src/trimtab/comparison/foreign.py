@@ -43,20 +43,26 @@ _KINDS: dict[str, Callable[[Path], bool]] = {
 }
 
 
+def by_run(paths: Sequence[Path]) -> list[list[Path]]:
+    """`make_vec_env` numbers a run's monitors, and each start of a run has its event file."""
+    runs: dict[tuple[Path, bool], list[Path]] = {}
+    for path in paths:
+        events = path.is_file() and foreign_files.is_events(path)
+        shares = events or re.fullmatch(r"\d+\.monitor\.csv", path.name)
+        runs.setdefault((path.parent if shares else path, events), []).append(path)
+    return list(runs.values())
+
+
 def find_logs(path: Path, warnings: list[str]) -> list[list[Path]]:
     """The files of each run. All are of one kind, since a run that left several is one seed."""
-    if not path.is_dir():
-        return [[path]]
-    files = sorted(file for file in path.rglob("*") if file.is_file() and file.name[0] != ".")
-    found: dict[str, dict[Path, list[Path]]] = {}
-    for file in files:
+    files: dict[str, list[Path]] = {}
+    for file in sorted(file for file in path.rglob("*") if file.is_file() and file.name[0] != "."):
         if kind := next((kind for kind, fits in _KINDS.items() if fits(file)), None):
-            # `make_vec_env` numbers its monitors, and each start of a run has its event file.
-            shares = kind == "event files" or re.fullmatch(r"\d+\.monitor\.csv", file.name)
-            found.setdefault(kind, {}).setdefault(file.parent if shares else file, []).append(file)
-    if not (kinds := [kind for kind in _KINDS if kind in found]):
+            files.setdefault(kind, []).append(file)
+    if not (kinds := [kind for kind in _KINDS if kind in files]):
         return []
-    runs = list(found[kinds[0]].values())
+    found = {kind: by_run(files[kind]) for kind in kinds}
+    runs = found[kinds[0]]
     for kind in kinds[1:]:
         if kind != "CSV exports" and len(found[kind]) > len(runs):
             warnings.append(

@@ -24,9 +24,9 @@ def gather(
     seen: set[Path] = set()
     for argument in map(parse_argument, paths):
         read = [
-            (str(path), curve)
-            for path in argument.paths
-            for curve in _read(path, argument.label, metric, tag, seen, warnings)
+            (str(named[0]), curve)
+            for named in foreign.by_run(argument.paths)
+            for curve in _read(named, argument.label, metric, tag, seen, warnings)
         ]
         own = labelled([curve for _, curve in read], argument)
         found += [(path, curve) for (path, _), curve in zip(read, own, strict=True)]
@@ -44,14 +44,15 @@ def gather(
 
 
 def _read(
-    path: Path,
+    named: list[Path],
     label: str | None,
     metric: str,
     tag: str | None,
     seen: set[Path],
     warnings: list[str],
 ) -> list[Curve]:
-    """Whatever is `seen` has been read under an earlier argument."""
+    """`named` is a folder, or one run's files. What is `seen` was read for an earlier argument."""
+    path = named[0]
 
     def is_new(one: Path) -> bool:
         new = one.resolve() not in seen
@@ -63,7 +64,7 @@ def _read(
     if path.is_dir() and not label:
         hint = "Name a CSV file of curves itself, and another tool's logs as LABEL=PATH."
         raise UsageError(f"{path} holds no runs. {' '.join(warnings[-3:]) or hint}")
-    if not (logs := foreign.find_logs(path, warnings)):
+    if not (logs := foreign.find_logs(path, warnings) if path.is_dir() else [named]):
         raise UsageError(f"{path} holds no runs, and no logs of another tool.")
     curves = []
     for files in (files for files in logs if is_new(files[0])):
