@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 KERNELS := $(wildcard kernels/*)
 CPP := $(filter %.cc %.h,$(KERNELS)) tests/kernels/stress.cc
 
-.PHONY: demo test test-slow test-kernels gpu-check lint benchmark suite figures
+.PHONY: demo test test-slow test-kernels gpu-check lint docs benchmark suite figures
 
 # A machine without OpenGL is told what to install for the video, and still has its run.
 demo: $(VENV)/.video
@@ -30,6 +30,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.speed
@@ -56,6 +59,6 @@ $(VENV)/.core: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(addprefix $(VENV)/.,test test-slow lint benchmark plots video): $(VENV)/.%: pyproject.toml $(KERNELS) | $(BIN)/python
+$(addprefix $(VENV)/.,test test-slow lint docs benchmark plots video): $(VENV)/.%: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -18,7 +18,7 @@ from trimtab.studies import design
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each page's examples find the files that earlier ones made.
-EXAMPLES = ["README", "environments", "agents", "from-stable-baselines3", "own-loop"]
+EXAMPLES = ["README", "tutorial", "environments", "agents", "from-stable-baselines3", "own-loop"]
 EXAMPLES += ["runs", "studies", "comparing", "metrics", "reports", "tuning"]
 EXAMPLES += ["deployment", "on-policy", "architecture"]
 EXAMPLES += ["goals", "demonstrations", "partial-observations", "discrete", "atari"]

@@ -42,10 +42,12 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
+        """The mean of the returns."""
         return statistics.fmean(self.returns)
 
     @property
     def std(self) -> float:
+        """The population standard deviation of the returns."""
         return statistics.pstdev(self.returns)
 
     @property

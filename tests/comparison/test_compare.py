@@ -1,6 +1,9 @@
 import csv
 import io
+import itertools
 import json
+import shutil
+import subprocess
 
 import pytest
 import scipy.stats
@@ -155,6 +158,21 @@ def test_names_stay_text_in_every_format(tmp_path, capsys):
     assert rows[2]["verdict"].startswith("'=1+1")
     assert r"\<img" in printed("--markdown") and r"50%\_\|\#" in printed("--markdown")
     assert r"\$\textbackslash{}input\{a\}\$ \& 50\%\_\textbar{}\#" in printed("--latex")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
+def test_the_latex_compiles_whatever_the_names(tmp_path):
+    names = ["[a]*", r"$\input{a}$ & 50%_|#~^<>", "td3 tau=0.1 é…"]
+    for rank, env, seed in itertools.product(range(3), ("ALE/Pong_v5", "E"), range(3)):
+        labels = {"study": {"agent": names[rank], "env": env}}
+        write_run(tmp_path / f"{rank}/{env}/{seed}", "td3", seed, {10: rank - seed}, more=labels)
+    tables = trimtab.compare(tmp_path).to_latex()
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "a.tex").write_text(f"{start}\n{tables}\\end{{document}}", encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "a.tex"]
+    compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+    assert compiled.returncode == 0 and tables.count("\\toprule") >= 3, compiled.stdout
 
 
 def test_exported_curves_give_the_same_comparison_and_diagnostics(tmp_path, capsys):

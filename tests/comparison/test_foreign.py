@@ -79,6 +79,12 @@ def test_monitors_of_one_vector_environment_merge_and_training_is_flagged(tmp_pa
     assert any("sb3 are from training episodes, and those of sac from eval" in x for x in said)
 
 
+def test_a_spreadsheets_error_is_no_comment(tmp_path):
+    monitor(tmp_path / "monitor.csv", ["1,10,0.1,False", "#DIV/0!,10,0.2,False"])
+    with pytest.raises(trimtab.UsageError, match="#DIV/0!"):
+        curves(f"sb3={tmp_path}")
+
+
 def test_event_files_in_both_encodings_and_with_a_cut_off_end(tmp_path):
     with SummaryWriter(tmp_path / "cleanrl") as writer:
         for step, value in (10, 0), (20, 2), (20, 4), (30, float("nan")), (40, 9):

@@ -21,7 +21,7 @@ ScoreRule = Literal["final", "last", "auc", "best"]
 
 
 class Comparison:
-    """It prints as tables with a verdict, and `dict(comparison)` is `to_dict()`."""
+    """The result of `compare`. Printing it shows the tables and the verdict."""
 
     def __init__(self, curves: list[Curve], judged: list[Curve], found: Findings):
         self._curves, self._judged, self._found = curves, judged, found
@@ -43,16 +43,19 @@ class Comparison:
         return iter(self.to_dict().items())
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for JSON. A figure that does not exist is None, never NaN."""
+        """All figures, ready for JSON, as `dict(comparison)` gives them. Missing ones are None."""
         return dataclasses.asdict(self._found)
 
     def to_csv(self) -> str:
+        """The scores, tests and aggregates as one table, with all their digits."""
         return formats.as_csv(self._found)
 
     def to_markdown(self) -> str:
+        """The tables, the warnings and the verdict."""
         return formats.as_markdown(self._found)
 
     def to_latex(self) -> str:
+        """The tables, which need the package booktabs. Warnings and verdicts are comments."""
         return formats.as_latex(self._found)
 
     def to_curves(self) -> str:

@@ -18,6 +18,7 @@ COLUMNS = ("agent", "env", "seed", "step", "return")
 TIMES = ("wall_time", "time_budget")  # Optional, in seconds.
 DIAGNOSTIC = "diagnostics/"  # Begins the name of each optional column that holds one.
 _OTHER_NAMES = {"environment": "env", "steps": "step", "returns": "return"}
+_COMMENT = re.compile(r"#(?![A-Z/0]{3,}[!?]?$)")  # A spreadsheet's #DIV/0! is none.
 _HEADER_LINES = 50
 _CHUNK_ROWS = 512  # Few enough to be freed before Python's collector takes them for old ones.
 
@@ -111,7 +112,7 @@ class Rows:
     def _holds_data(self, row: list[str], line: int) -> bool:
         where, named = f"{self._path}, line {line}", self._named
         filled = sum(bool(cell.strip()) for cell in row)
-        if not filled or (row[0].startswith("#") and filled < len(COLUMNS) - 1):
+        if not filled or (_COMMENT.match(row[0]) and filled < len(COLUMNS) - 1):
             return False
         if len(row) <= max(map(self.header.index, self._required)) or "".join(row[named:]).strip():
             hint = " Put numbers with a comma in quotes." if len(row) > named else ""

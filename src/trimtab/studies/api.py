@@ -46,13 +46,15 @@ class StudyRun:
 
 @dataclass(frozen=True)
 class Study:
-    """It stands for its folder wherever a path is taken, as in `compare` and `report`."""
+    """The result of `study`. You can pass it to `compare` and `report` in place of its folder."""
 
     path: Path
     runs: list[StudyRun]
+    """Each has `agent`, `env`, `seed`, `steps`, `time`, `path`, `status` and `error`."""
 
     @property
     def failed(self) -> list[StudyRun]:
+        """The runs that failed or diverged."""
         return [run for run in self.runs if run.status in ("failed", "diverged")]
 
     def __fspath__(self) -> str:
@@ -87,12 +89,17 @@ def study(
     Args:
         study: A TOML file, a dict with the same content, or the name of a built-in study.
         out: The study's folder; by default `runs/<its name>`.
-        agents, envs, seeds, seed: Replace the file's. `seeds` is a count or a list.
-        steps, time: Together replace the file's budget for each run.
+        agents: Run these in place of the file's agents.
+        envs: Run on these in place of the file's environments.
+        seeds: A number of seeds, or a list of them, in place of the file's.
+        seed: The first seed, where `seeds` is a number.
+        steps: The steps of each run. With `time`, it replaces the file's budget.
+        time: The time for each run, as in `train`.
         dry_run: Only list the runs.
         overwrite: Start every run afresh. Each old one stays until its new one has begun to learn.
         jobs: Processes at once; by default as many as the cores, GPUs or cluster have room for.
-        cpus, gpus: What each process gets. By default one core, or a GPU if this machine has one.
+        cpus: The cores for each process; by default one.
+        gpus: The share of a GPU for each process; by default a whole one, if this machine has any.
         vmap: Most seeds that train as one program; by default 1 on a CPU, and on a GPU up to 16.
         ray: HOST:PORT of a Ray cluster's head node, or "auto".
         progress: Show progress on standard error.

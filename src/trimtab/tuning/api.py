@@ -54,7 +54,7 @@ def tune(
     """Search for one agent's settings on one environment, and write the best to `best.toml`.
 
     The best trials and the untuned settings then train on fresh seeds, and those decide. Calling it
-    again continues the search.
+    again continues the search. The arguments that are not listed here are those of `study`.
 
     Args:
         search: A study's TOML file with a `[search]` table, or a dict with the same content.
@@ -65,8 +65,9 @@ def tune(
         score: How a run's curve becomes its score, as in `compare`. The settings `metric` and
             `lower_is_better` say which curve.
         stop_early: Stop trials that lag behind the earlier ones.
-        agent, env: Replace the file's.
-        seeds, seed: The fresh seeds, in place of the file's. The other arguments are as in `study`.
+        agent: Tune this one in place of the file's agent.
+        env: Tune on this one in place of the file's environment.
+        seeds: The number of fresh seeds, or a list of them, in place of the file's.
     """
     trials = parse("trials", trials, least=1, most=MAX_TRIALS)
     finalists = parse("finalists", finalists, least=1, most=100)

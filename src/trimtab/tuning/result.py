@@ -10,7 +10,7 @@ from trimtab.display import markup
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
-    """It prints as the comparison on fresh seeds, and what follows from that."""
+    """The result of `tune`. Printing it shows the comparison on fresh seeds, and the verdict."""
 
     path: Path
     settings: dict[str, Any]

@@ -89,7 +89,7 @@ def _score(curve: Curve, rule: str) -> float:
 
 
 def bars(others: Sequence[Trial]) -> tuple[tuple[float, float], ...]:
-    """Successive halving: at each rung, the upper quartile of the latest trials that came so far."""
+    """At each rung, the upper quartile of the latest trials that reached it."""
     reached = {r: [trial.rungs[r] for trial in others if r in trial.rungs] for r in RUNGS}
     return tuple(
         (rung, float(np.quantile(own[-_LATEST:], 1 - _KEPT)))
