@@ -71,7 +71,7 @@ class ActionBox:
         return list(scaled) if self.shape else [scaled[i, ...] for i in range(len(scaled))]
 
     def take(self, actions: Any, size: int, clip: bool = False) -> np.ndarray:
-        """Check a user's actions, and return them as `scale` would. Rounding may pass a bound."""
+        """Check a user's actions and return them as `scale` would. Bounds allow for rounding."""
         values = _action_values(actions, size, self.shape)
         if clip:
             values = values.clip(*(bound.reshape(self.shape) for bound in self.bounds))
@@ -102,7 +102,7 @@ class ActionGrid:
     dtype: str
     starts: tuple[int, ...]
     counts: tuple[int, ...]
-    kind: Literal["choice", "choices", "ordered"]  # Discrete; its Multi relatives; an integer Box.
+    kind: Literal["choice", "choices", "ordered"]  # Discrete; MultiDiscrete/Binary; integer Box.
 
     @property
     def size(self) -> int:
@@ -142,7 +142,7 @@ class ActionGrid:
 
 @dataclass(frozen=True)
 class ActionTree:
-    """A Dict or a Tuple of action spaces. A learner's action holds theirs side by side."""
+    """A Dict or a Tuple of action spaces. A learner's action concatenates the branches'."""
 
     keys: Path  # Sorted, so that the order of a dict's keys never matters.
     branches: tuple["Actions", ...]
@@ -186,7 +186,7 @@ class ActionTree:
         return "; ".join(f"{branch.describe()} in {key!r}" for key, branch in pairs)
 
     def agrees(self, other: Any, bounds: bool) -> bool:
-        """With a space of the same `shape`."""
+        """`other` must have the same `shape`."""
         return isinstance(other, ActionTree) and all(
             ours.agrees(theirs, bounds)
             for ours, theirs in zip(self.branches, other.branches, strict=True)
@@ -197,7 +197,7 @@ Actions: TypeAlias = ActionBox | ActionGrid | ActionTree
 
 
 def leaves(space: Actions, path: Path = ()) -> Iterator[tuple[Path, ActionBox | ActionGrid]]:
-    """In the order that they have in a learner's action."""
+    """The spaces inside any Dicts and Tuples, in the order they have in a learner's action."""
     if not isinstance(space, ActionTree):
         yield path, space
         return
@@ -211,7 +211,7 @@ def choices(space: Actions) -> int:
 
 
 def tupled(fields: dict[str, Any]) -> dict[str, Any]:
-    """JSON has made lists of the tuples."""
+    """Restore the tuples that JSON turned into lists."""
     return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
 
 

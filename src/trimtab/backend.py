@@ -34,7 +34,7 @@ if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-# Policies act on the CPU, which JAX_PLATFORMS=cuda would hide. The first one named still trains.
+# Policies act on the CPU, which JAX_PLATFORMS=cuda would hide. Training uses the first platform.
 if (_named := jax.config.values["jax_platforms"]) and "cpu" not in _named.split(","):
     jax.config.update("jax_platforms", f"{_named},cpu")
 
@@ -46,7 +46,7 @@ def compile_update(function: Callable[..., Any], serial: bool, donate: tuple[int
 
 @contextlib.contextmanager
 def watching_compilation(tell: Callable[[bool], None]) -> Iterator[None]:
-    """`tell` hears when JAX begins to trace or compile, on any thread, and when it has ended."""
+    """Call `tell(True)` when JAX begins to trace or compile on any thread, then `tell(False)`."""
     begun: list[str] = []
 
     def begins(event: str, *_: Any, **__: Any) -> None:
@@ -107,7 +107,7 @@ def check_memory(what: str, needed: int, settings: str, *, host: bool = False) -
 
 @contextlib.contextmanager
 def within_memory() -> Iterator[None]:
-    """For what `check_memory` could not foresee."""
+    """Turn an out-of-memory error that `check_memory` could not foresee into a `UsageError`."""
     try:
         yield
     except (jax.errors.JaxRuntimeError, MemoryError) as error:
@@ -152,13 +152,16 @@ def normal(key: Array, shape: tuple[int, ...]) -> Array:
 
 
 def once(values: Array) -> Array:
-    """On a CPU, XLA would compute these again in every loop that reads them, and it drops an
-    `optimization_barrier` too early to stop that. It never repeats a division, though."""
+    """Make XLA compute `values` only once, by dividing them by 1: it never repeats a division.
+
+    On a CPU, XLA would otherwise recompute them in every loop that reads them, and it drops an
+    `optimization_barrier` too early to stop that.
+    """
     return values / jnp.maximum(-jnp.abs(values), 1)
 
 
 def is_off(number: Array) -> bool:
-    """Whether a setting is a zero that is compiled in. See `config.fields.number`."""
+    """Whether a setting is a compile-time zero, not a traced value. See `config.fields.number`."""
     return not isinstance(number, jax.Array) and number == 0
 
 

@@ -19,7 +19,10 @@ _users = 0
 
 @contextlib.contextmanager
 def in_use() -> Iterator[None]:
-    """JAX has one cache for a process, so ours is set only meanwhile, and if the user has none."""
+    """Use Trimtab's cache only inside this block, and only if the user has set none.
+
+    JAX has a single cache for the whole process.
+    """
     global _users
     with _lock:
         if not _users and jax.config.values[_FOLDER] is None:
@@ -55,9 +58,9 @@ def _configure(folder: str | None, least_seconds: float) -> None:
 
 
 def tidy(folder: Path) -> None:
-    """Drop the entries used longest ago beyond `MAX_BYTES`, and any that a kill cut off.
+    """Drop the least recently used entries beyond `MAX_BYTES`, and any that a kill truncated.
 
-    JAX writes an entry in place and never replaces one, so it would fail on that one for ever.
+    JAX writes entries in place and never replaces them, so a truncated one would fail for ever.
     """
     stamp = folder / "checked"
     checked = stamp.stat().st_mtime_ns if stamp.exists() else 0
@@ -73,5 +76,5 @@ def tidy(folder: Path) -> None:
 def _is_whole(entry: Path) -> bool:
     try:
         return bool(decompress_executable(entry.read_bytes()))
-    except Exception:  # Each of JAX's compressors has its own.
+    except Exception:  # Each of JAX's compressors raises its own type of error.
         return False

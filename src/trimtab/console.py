@@ -1,4 +1,4 @@
-"""Writes to the standard streams. A reader that has gone, as after a hang-up, never ends a run."""
+"""Writes to the standard streams. A closed stream, as after a hang-up, never ends a run."""
 
 import contextlib
 import os
@@ -44,7 +44,7 @@ def write(*lines: str) -> None:
 
 
 def discard_unwritable() -> None:
-    """Python flushes both streams as it exits, and if that fails it changes the exit code."""
+    """Redirect broken streams to /dev/null: a failed flush at exit would change the exit code."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

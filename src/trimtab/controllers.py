@@ -16,7 +16,7 @@ from trimtab.errors import Unusable, UsageError
 
 
 class Tap(gym.Wrapper):
-    """Keeps the latest observation as it came and, for a `listener`, the whole episode."""
+    """Keeps the latest raw observation and, if there is a `listener`, the whole episode."""
 
     def __init__(self, env: Any):
         self.env, self.latest = env, None  # The base class would insist on a `gym.Env`.
@@ -68,7 +68,7 @@ def _stacked(space: Any, values: Any) -> Any:
 
 
 def open_tapped(source: Source, config: Config) -> tuple[LocalEnvs, Tap]:
-    """One environment, with a tap outside its preprocessing."""
+    """Open one environment, with a `Tap` wrapped around its preprocessing."""
     made = None if source.pool else make_one(source, config)
     if made is None or is_vector(made):
         if made is not None and source.instance is None:
@@ -83,7 +83,7 @@ def open_tapped(source: Source, config: Config) -> tuple[LocalEnvs, Tap]:
 
 
 class Controller:
-    """Its own `start` or `reset`, if it has one, is called before each episode."""
+    """Wraps a user's function. Its `start` or `reset`, if any, is called before each episode."""
 
     def __init__(self, function: Any, envs: LocalEnvs, tap: Tap):
         self._function, self._space, self._tap = function, envs.traits.spaces.action, tap

@@ -1,4 +1,4 @@
-"""Reads and writes Minari datasets. Nothing that one names is imported, run or downloaded."""
+"""Reads and writes Minari datasets. Nothing that a dataset names is imported, run or downloaded."""
 
 import contextlib
 import re
@@ -21,7 +21,7 @@ from trimtab.types import Observations
 
 
 class Episode(NamedTuple):
-    """Checked, and in a learner's units."""
+    """An episode that has been checked and converted to a learner's units."""
 
     observations: Observations  # T + 1 of them.
     actions: np.ndarray
@@ -35,7 +35,7 @@ def _storage_class() -> Any:
 
 
 class Dataset:
-    """One whose spaces are known to be those of the learner."""
+    """A Minari dataset whose spaces have been checked against the learner's."""
 
     def __init__(self, name: str, spaces: Spaces, config: Config):
         self._name, self._spaces = name, spaces

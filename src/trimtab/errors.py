@@ -11,11 +11,11 @@ from types import ModuleType
 
 
 class TrimtabError(Exception):
-    """An error whose message says all that is needed; the command shows no traceback for it."""
+    """Trimtab's errors derive from this class. The command prints them without a traceback."""
 
 
 class UsageError(TrimtabError, ValueError):
-    """A bad argument, setting or file."""
+    """An argument, a setting or a file is invalid."""
 
 
 class EnvError(TrimtabError, RuntimeError):
@@ -31,7 +31,7 @@ class StorageError(TrimtabError, OSError):
 
 
 class Unusable(Exception):
-    """A value does not fit its space. Whoever catches this knows the environment and the step."""
+    """A value does not fit its space. The code that catches this adds the environment and step."""
 
 
 class TrimtabWarning(UserWarning):
@@ -64,7 +64,7 @@ def suggest(word: str, valid: Iterable[str]) -> str:
 
 
 def install_command(extra: str) -> str:
-    """pip adds an extra to the Trimtab that is installed, wherever that came from."""
+    """The pip command that adds an extra to the installed Trimtab, wherever that came from."""
     return f'pip install "trimtab[{extra}]"'
 
 

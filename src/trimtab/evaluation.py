@@ -37,11 +37,22 @@ def evaluate(
     max_steps: int | None = None,
     sample: bool | None = None,
 ) -> Evaluation:
-    """Play episodes with a policy and its recorded preprocessing, or with any controller.
+    """Play episodes with a policy or a controller, and return their scores.
 
-    A controller is a function from an observation to an action, and plays the same episodes.
-    Without `env`, a policy's recorded environment is imported. `num_envs` caps the copies that run
-    side by side. `max_steps` and `sample` replace the settings `eval_max_steps` and `eval_sample`.
+    A policy plays with its recorded preprocessing. A controller is any function from an observation
+    to an action. Given the same seed, both play the same episodes.
+
+    Args:
+        policy: A `Policy`, the path of a run folder or a policy file, or a controller.
+        env: The environment, as in `train`. By default, the policy's recorded environment is
+            imported. A controller needs this argument.
+        episodes: The number of episodes to play.
+        seed: The seed from which each episode's own seed is derived.
+        env_kwargs: The environment's arguments. They replace all recorded ones.
+        num_envs: The most copies of the environment that run side by side for a policy. It replaces
+            the setting `eval_num_envs`.
+        max_steps: Cut episodes off after this many steps. It replaces the setting `eval_max_steps`.
+        sample: Whether a policy samples its actions. It replaces the setting `eval_sample`.
     """
     episodes, seed, max_steps = check_arguments(episodes, seed, max_steps)
     num_envs = parse("num_envs", num_envs, int | None, least=1)
@@ -59,7 +70,7 @@ def evaluate(
 
 class Player(NamedTuple):
     start: Callable[[int], Callable[[Observations], np.ndarray]]
-    """From a seed, the function that acts in a batch of new episodes, in a learner's units."""
+    """Takes a seed and returns the function that acts, in a learner's units, in new episodes."""
     step: int = 0
     max_steps: int | None = None
 
@@ -86,7 +97,7 @@ def _watched(opened: Envs) -> Iterator[Envs]:
 def tapped(
     policy: Any, env: Any, env_kwargs: Mapping[str, Any] | None, sample: bool | None
 ) -> Iterator[tuple[Player, Envs, Tap]]:
-    """A policy or a controller, and one environment whose steps can be listened to."""
+    """Yield a player for the policy or controller, one environment, and the `Tap` on its steps."""
     sample, controlled = parse("sample", sample, bool | None), is_controller(policy)
     if controlled and (env is None or sample):
         raise UsageError("A controller needs env, and has no actions to sample.")

@@ -15,7 +15,7 @@ _USABLE = 0.9  # Each process also needs a CUDA context, which XLA does not coun
 
 
 def find_gpus() -> list[str]:
-    """Their values for CUDA_VISIBLE_DEVICES. Another process asks JAX, if it has a plugin."""
+    """The GPUs, as values for CUDA_VISIBLE_DEVICES. If JAX has a plugin, a subprocess asks it."""
     if not _plugins():
         return []
     code = "import jax; print(sum(device.platform == 'gpu' for device in jax.devices()))"
@@ -48,7 +48,7 @@ def old_driver_notice(version: Path = Path("/proc/driver/nvidia/version")) -> st
 
 
 def share_variables(share: float | None) -> dict[str, str]:
-    """They hold a process to its share of a GPU's memory, unless the user has set a fraction."""
+    """Variables that cap a process at its share of GPU memory, unless the user has set a cap."""
     if not share or share == 1 or any(name in os.environ for name in _FRACTIONS):
         return {}
     return {_FRACTIONS[0]: f"{_USABLE * share:.4f}"}

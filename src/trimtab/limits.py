@@ -16,13 +16,13 @@ def allowed_cores() -> list[int]:
 
 
 def available_cores(root: Path = Path("/")) -> int:
-    """How many can be kept busy, within the affinity, any quota and what a scheduler granted."""
+    """The number of usable cores, given the CPU affinity, any quota and any scheduler's grant."""
     granted = (_variable(name) for name in (CORES_VARIABLE, "SLURM_CPUS_ON_NODE"))
     return min(len(allowed_cores()), *_quotas(root), *filter(None, granted), 2**16)
 
 
 def available_memory(root: Path = Path("/")) -> int:
-    """Bytes: the machine's, or less where a control group or Slurm says so."""
+    """The machine's memory in bytes, or less if a control group or Slurm sets a limit."""
     import psutil
 
     limits = [psutil.virtual_memory().total]
@@ -47,7 +47,7 @@ def _quotas(root: Path) -> list[int]:
 
 
 def _groups(root: Path, controller: str) -> Iterator[Path]:
-    """The process's control groups of either version, and their parents, whose limits hold too."""
+    """The process's cgroups (v1 or v2) and their parents, whose limits apply too."""
     mount = root / "sys/fs/cgroup"
     yield from (mount, mount / controller)  # A container sees its own group there.
     membership = root / "proc/self/cgroup"

@@ -26,7 +26,10 @@ def load(
 ) -> Policy:
     """Load a policy file, or a run folder's latest or best policy.
 
-    A policy that was trained with your own `network` needs that function again.
+    Args:
+        path: A policy file or a run folder.
+        which: Which of a run folder's policies to load.
+        network: The function that built the networks, if the policy was trained with your own.
     """
     file = _find(as_path(path), which)
     named, metadata = arrays.read(file, POLICY_FORMAT)
@@ -36,7 +39,7 @@ def load(
         )
     try:
         config = recorded_config(metadata)
-        if config.kernels == "native":  # A policy must also load where they are missing.
+        if config.kernels == "native":  # A policy must load even without the native kernels.
             config = config.replace(kernels="auto")
         factory = network if metadata["custom_network"] else None
         env = {key: metadata["env"][key] for key in ("name", "kwargs", "importable")}
@@ -56,7 +59,7 @@ def load(
 def as_policy(
     policy: Policy | str | os.PathLike[str], network: NetworkFactory | None = None
 ) -> Policy:
-    policy = getattr(policy, "policy", policy)  # Of a `Run`, which may have no folder.
+    policy = getattr(policy, "policy", policy)  # Accept a `Run`, which may have no folder.
     if not isinstance(policy, Policy | str | os.PathLike):
         raise UsageError(f"Expected a policy, such as run.policy, or its path; got {policy!r:.80}.")
     return policy if isinstance(policy, Policy) else load(policy, network=network)

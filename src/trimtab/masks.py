@@ -14,7 +14,7 @@ from trimtab.errors import Unusable, warn
 from trimtab.spaces import MASK, Spaces
 from trimtab.types import Observations
 
-NAME, METHOD = "action_mask", "action_masks"  # What environments call it.
+NAME, METHOD = "action_mask", "action_masks"  # The key and method that environments use.
 _REMEDY = "To do without masks, set action_masks=False"
 
 
@@ -23,7 +23,7 @@ def are_wanted(config: Config, actions: Actions) -> bool:
 
 
 def flat(mask: Any) -> np.ndarray | None:
-    """A copy. Gymnasium's own masks for a MultiDiscrete are a tuple, with an array an element."""
+    """A flat copy of a mask. Gymnasium's MultiDiscrete masks are tuples, one array per element."""
     if mask is None:
         return None
     try:
@@ -54,7 +54,7 @@ def added(
     given: Sequence[Any] | np.ndarray | None = None,
     over: np.ndarray | bool = False,
 ) -> Observations:
-    """The batch with its masks, which are `given` unless they are a part of it.
+    """Add masks to the batch. They come from `given`, or else from the observation itself.
 
     Where an episode is `over` [B], a mask may be missing or empty, and then allows everything.
     """
@@ -85,6 +85,6 @@ def first_allowed(spaces: Spaces, masks: np.ndarray) -> np.ndarray:
 
 
 def _starts(spaces: Spaces) -> np.ndarray:
-    """Where each element of the action has its flags."""
+    """The index in the mask at which the flags of each action element start."""
     assert isinstance(spaces.action, ActionGrid)
     return np.cumsum([0, *spaces.action.counts[:-1]])

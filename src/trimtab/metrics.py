@@ -16,7 +16,7 @@ def is_success(key: str) -> bool:
 
 
 def usual_reduction(key: str) -> str:
-    """The one that the key stands for by itself."""
+    """The reduction that applies when a metric is a bare key, with no suffix such as `:max`."""
     return "last" if is_success(key) else "mean"
 
 
@@ -27,7 +27,7 @@ def split(metric: str) -> tuple[str, str | None]:
 
 
 def column(metric: str) -> str:
-    """Its name in evaluations.csv. `info/length` is the environment's value of that name."""
+    """The metric's column in evaluations.csv. `info/length` means the `info` key "length"."""
     if metric in (RETURN, LENGTH):
         return metric
     key, reduction = split(metric := metric.removeprefix(INFO))
@@ -40,7 +40,7 @@ def check(metric: str) -> None:
 
 
 def describe_choices(metric: str, columns: Iterable[str]) -> str:
-    """Sentences for a metric that is not among these columns."""
+    """Sentences that tell the user what to choose when `metric` is not among these columns."""
     names = sorted({name.removeprefix(INFO) for name in columns})
     keys = [printable(name) for name in names if split(name)[1] is None]
     key, _, reduction = metric.rpartition(":")
@@ -53,12 +53,12 @@ def describe_choices(metric: str, columns: Iterable[str]) -> str:
 
 
 def signed(value: float, lower_is_better: bool) -> float:
-    """Higher is better."""
+    """The value, negated if necessary so that higher is better."""
     return -value if lower_is_better else value
 
 
 def headline(values: Mapping[str, float], metric: str) -> str:
-    """For a progress bar: the return, the success and the metric, from values by column."""
+    """A progress bar's text: the return, success and the metric. `values` is keyed by column."""
     fields = [f"return {as_return(values[RETURN])}"]
     if (success := values.get(column(SUCCESS))) is not None:
         fields.append(f"success {success:.0%}")
@@ -68,5 +68,5 @@ def headline(values: Mapping[str, float], metric: str) -> str:
 
 
 def title(column: str) -> str:
-    """For a chart or a table."""
+    """A column's title in a chart or a table."""
     return {RETURN: "Return", LENGTH: "Episode length"}.get(column, column.removeprefix(INFO))

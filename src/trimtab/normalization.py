@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from trimtab.types import Array
 
 CLIP = 10.0
-LONGEST_HORIZON = 10_000  # Steps. It stands in for that of γ = 1.
+LONGEST_HORIZON = 10_000  # In steps. It caps the horizon 1 / (1 − γ), which is infinite at γ = 1.
 
 
 class Moments(NamedTuple):
@@ -58,20 +58,20 @@ def _tails_about(new: Moments, old: Moments) -> Array:
 
 
 def _standard_deviation(moments: Moments) -> Array:
-    """[D]. Its floor is relative: an absolute one would set a scale."""
+    """[D]. Its floor is relative to the mean, since a fixed floor would depend on the units."""
     floored = jnp.maximum(jnp.sqrt(moments.variance), 1e-5 * jnp.abs(moments.mean))
     return jnp.where(floored > 0, floored, 1.0)
 
 
 def spread(moments: Moments) -> Array:
-    """[D]. The standard deviation, times a third of the kurtosis where that is kept and is more."""
+    """[D]. The standard deviation, times max(1, kurtosis / 3) if the kurtosis is tracked."""
     if moments.tails is None:
         return _standard_deviation(moments)
     return _standard_deviation(moments) * jnp.maximum(moments.tails[1] / 3, 1)
 
 
 def standardize(moments: Moments, values: Array) -> Array:
-    """values [B, D] in spreads from the mean, clipped."""
+    """Subtract the mean from values [B, D], divide by `spread`, and clip."""
     return jnp.clip((values - moments.mean[None]) / spread(moments)[None], -CLIP, CLIP)
 
 
@@ -97,10 +97,10 @@ def update_return_scale(
 def past_time_limits(
     scale: ReturnScale, before: Array, rewards: Array, truncated: Array, gamma: float
 ) -> ReturnScale:
-    """Values reach past a time limit, so in short episodes they outgrow every return that is seen.
+    """Raise the peak, since values bootstrap past a time limit and can exceed every return seen.
 
-    A reward that lasted for an episode's last two steps counts as if it went on for good. The
-    rewards are [T, E], and `before` [E] holds those of the step before them.
+    A reward that lasted for a truncated episode's last two steps counts as if it went on for ever.
+    The rewards are [T, E], and `before` [E] holds the rewards of the preceding step.
     """
     previous = jnp.concatenate([before[None], rewards[:-1]])
     lasting = jnp.where(truncated, jnp.minimum(jnp.abs(previous), jnp.abs(rewards)), 0).max()

@@ -1,4 +1,4 @@
-"""Carries many small arrays into and out of a compiled call as few.
+"""Packs many small arrays into a few, to pass them into and out of a compiled call.
 
 A call costs some microseconds for each array, whatever its size. A training state has a hundred,
 which travel as two vectors. What a step brings from the host travels as bytes.
@@ -51,7 +51,7 @@ def byte_size(template: Any) -> int:
 
 
 def to_bytes(tree: Any) -> bytes:
-    """On the host. Its arrays must have their template's types, and bytes count as they are."""
+    """Serialise a tree on the host. Its leaves are bytes, or arrays of the template's types."""
     leaves = jax.tree.leaves(tree)
     try:
         return b"".join(leaves)  # One copy, which matters for a rollout of images.
@@ -60,12 +60,12 @@ def to_bytes(tree: Any) -> bytes:
 
 
 def as_words(tree: Any) -> Array:
-    """The same inside a compiled call, for types of 32 bits. XLA would compute each byte apart."""
+    """`to_bytes` in a compiled call, as words of 32-bit types: XLA would compute each byte."""
     return jnp.concatenate([leaf.ravel().view(np.uint32) for leaf in jax.tree.leaves(tree)])
 
 
 def from_bytes(template: Any, data: Array) -> Any:
-    """The inverse of both, on either side. The leading axes of `data` come first in each array."""
+    """Invert `to_bytes` or `as_words`, on host or device. Leading axes of `data` are kept."""
     *leading, _ = data.shape
     end = 0
 

@@ -10,7 +10,7 @@ _LONGEST_NAME = 255  # Bytes, on nearly every file system.
 
 
 def as_path(given: Any) -> Path:
-    """With `~` expanded. It need not exist, but the system must be able to look for it."""
+    """The path with `~` expanded. It need not exist, but the system must be able to look it up."""
     if not isinstance(given, str | os.PathLike):
         raise UsageError(f"Expected the path of a file or folder; got {given!r:.80}.")
     path = Path(os.path.expanduser(given))

@@ -37,7 +37,7 @@ def joined(address: str) -> Iterator[Any]:
 
 
 def check_version(drivers: str) -> None:
-    """On a node."""
+    """Called on a node, to check that it has the same version of Trimtab as the driver."""
     if drivers != trimtab.__version__:
         raise UsageError(f"A node has Trimtab {trimtab.__version__}, and the driver {drivers}.")
 

@@ -24,11 +24,16 @@ def record(
     max_steps: int | None = None,
     sample: bool | None = None,
 ) -> Evaluation:
-    """Play episodes, and write them to the folder `out` as a Minari dataset.
+    """Play episodes, write them as a Minari dataset, and return their scores.
 
-    The setting `demonstrations` reads it. The result has the episodes' scores. The arguments are
-    those of `evaluate`, but a seed gives other episodes, so that no policy is scored on the very
-    ones that it was shown.
+    The setting `demonstrations` reads such a dataset. Arguments that are not listed here are the
+    same as in `evaluate`.
+
+    Args:
+        seed: The seed of the episodes. It gives other episodes than in `evaluate`, so that a policy
+            is not scored on the episodes that it learned from.
+        out: The dataset's folder.
+        overwrite: Replace a dataset that is already in that folder.
     """
     episodes, seed, max_steps = check_arguments(episodes, seed, max_steps)
     datasets.check_free(folder := as_path(out), overwrite)

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP. Once one has come it counts, whatever catches its exception.
+"""Handles Ctrl-C, SIGTERM and SIGHUP. A signal is never lost, even if its exception is caught.
 
 Within `listening`, a signal is raised at once, or just after the import in which it fell. Where
 there is work to save it is deferred, and the work calls `check` when it can stop. Either way it is
@@ -33,9 +33,9 @@ class Interrupted(BaseException):
 
 class Listener:
     def __init__(self, patient: bool = False):
-        self.number: int | None = None  # Of the first signal.
+        self.number: int | None = None  # The number of the first signal.
         self.waiting_for: str | None = None
-        """What a signal is deferred for, in words. None raises it."""
+        """What a signal must wait for, in words. If this is None, a signal is raised at once."""
         self._patient, self._pid, self._since = patient, os.getpid(), 0.0
         self._imports = _imports_in(sys._getframe())  # A script may train while it is imported.
         self._raised: BaseException | None = None
@@ -52,7 +52,7 @@ class Listener:
             raise Interrupted
 
     def reclaim(self) -> None:
-        """Ray and ROS put in their own handlers as they start. Those still run, but we decide."""
+        """Take the signals back from Ray or ROS, whose own handlers are then called by ours."""
         for number in self._others:
             if (other := signal.getsignal(number)) != self._handle:
                 self._others[number] = other
@@ -62,14 +62,14 @@ class Listener:
         self.check()
 
     def exception(self) -> BaseException:
-        """What the signal would have done."""
+        """The exception that stands for the signal: `KeyboardInterrupt` or `SystemExit`."""
         assert self.number is not None
         if self.number == signal.SIGINT:
             return KeyboardInterrupt()
         return SystemExit(128 + self.number)
 
     def _insists(self, number: int, since: float) -> bool:
-        """Whether a further signal means not to wait any longer."""
+        """Whether a repeated signal should stop the process now, without waiting for the save."""
         later = time.monotonic() - since > _ECHO_SECONDS
         return number == signal.SIGINT or (number == signal.SIGTERM and later and not self._patient)
 
@@ -90,7 +90,7 @@ class Listener:
             raise self._raised
 
     def _watch(self, arrivals: socket.socket) -> None:
-        """On a thread, since Python runs no handler while the main one is stuck in C."""
+        """Runs on its own thread, since Python runs no handler while the main one is stuck in C."""
         if not (numbers := _next_signals(arrivals, None)):
             return
         first, since, said, deadline = numbers.pop(0), time.monotonic(), self._patient, None
@@ -123,13 +123,13 @@ class Listener:
         hook = sys.unraisablehook
 
         def swallowed(unraisable: Any) -> None:
-            """Python drops what is raised in `__del__` or in a collector's callback."""
+            """Python drops what is raised in `__del__` or in a garbage collector's callback."""
             if unraisable.exc_value is self._raised:
                 self._raised = None
             else:
                 hook(unraisable)
 
-        self.waiting_for = "start-up"  # Nothing may be raised before all can be undone.
+        self.waiting_for = "start-up"  # Defer signals until the `finally` below can clean up.
         before = {number: signal.getsignal(number) for number in numbers}
         descriptor = signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
         self._others = dict.fromkeys(numbers)
@@ -157,7 +157,11 @@ _active: list[Listener] = []  # At most one, which all calls on the main thread 
 
 @contextlib.contextmanager
 def listening(*, patient: bool = False) -> Iterator[Listener]:
-    """A `patient` process has a leader, which passes SIGTERM on and decides when not to wait."""
+    """Handle signals inside the block.
+
+    A `patient` process ignores a repeated SIGTERM: the study's leader forwards that signal, and
+    decides when to stop waiting.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield Listener()  # Python lets only the main thread handle signals.
         return
@@ -188,7 +192,7 @@ def listening(*, patient: bool = False) -> Iterator[Listener]:
 
 @contextlib.contextmanager
 def blocked() -> Iterator[None]:
-    """A process that is started here hears nothing from the terminal until it calls `unblock`."""
+    """A process started inside this block gets no SIGINT or SIGHUP until it calls `unblock`."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _FROM_A_TERMINAL) if _HANG_UP else None
     try:
         yield
@@ -203,14 +207,14 @@ def unblock() -> None:
 
 
 def ignore() -> None:
-    """For a process that its parent needs until it has saved. Signals go to the whole group."""
+    """Ignore signals, which reach the whole group, in a child that its parent needs for saving."""
     for number in (*_FROM_A_TERMINAL, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     unblock()
 
 
 def _next_signals(arrivals: socket.socket, timeout: float | None) -> list[int] | None:
-    """Those of ours that arrive in time, and None once listening has ended."""
+    """The handled signals that arrive within `timeout`, or None once listening has ended."""
     while True:
         arrivals.settimeout(timeout)
         try:
@@ -237,7 +241,7 @@ def _waiting(number: int, what: str | None, frame: FrameType) -> str:
 
 
 def _leave_the_wakeup() -> None:
-    """Or a forked child's signals would count as its parent's."""
+    """Detach a forked child from the wakeup socket, or its signals would count as the parent's."""
     if _active:
         signal.set_wakeup_fd(-1)
 

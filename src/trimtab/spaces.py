@@ -47,7 +47,7 @@ class Part:
 
     @property
     def step_axis(self) -> int:
-        """Where it has its steps, counted from the end. Atari's frames lie along the first axis."""
+        """The axis of the stacked steps, as a negative index. For Atari it is the first axis."""
         return -1 if self.stack > 1 and self.layout != "CHW" else -len(self.shape)
 
     @property
@@ -56,7 +56,7 @@ class Part:
         return (0, *(1 + self.layout.index(axis) for axis in "HWSC" if axis in self.layout))
 
     def is_under(self, names: Sequence[str]) -> bool:
-        """Whether one of these is its name, or that of a Dict or a Tuple around it."""
+        """Whether `names` holds this part's name, or the name of a Dict or Tuple around it."""
         return any(f"{self.name}/".startswith(f"{name}/") for name in names)
 
     def find(self, observation: Any) -> np.ndarray:
@@ -80,7 +80,7 @@ class Part:
     def convert(self, values: np.ndarray) -> np.ndarray:
         """Check a batch [B, ...] and return a copy in the stored type."""
         values = values.reshape(len(values), *self.shape)
-        # One quick product shows that nearly all are fine.
+        # A quick dot product rules out NaN and overflow in nearly every batch.
         doubtful = values.dtype.kind == "f" and not float(np.vdot(values, values)) < 1e76
         if doubtful and not (np.abs(values) <= _FLOAT32_MAX).all():
             raise Unusable(f"{self.label} holds NaN or infinity")
@@ -121,7 +121,7 @@ class Spaces:
 
     @property
     def has_mask_beside(self) -> bool:
-        """Whether there is an action mask, which is no part of the observation."""
+        """Whether there is an action mask that comes separately from the observation."""
         return self.mask in ("info", "method")
 
     def part(self, name: str) -> Part | None:
@@ -176,7 +176,7 @@ class Spaces:
         return batch
 
     def take_any(self, observation: Any) -> tuple[Observations, bool]:
-        """One observation or a batch, as a batch, and whether it was a single one."""
+        """Return one observation or a batch as a batch, and whether it was a single one."""
         first = self.parts[0]
         if first.path and isinstance(first.path[0], str) and isinstance(observation, list):
             return self.stack([self.take(one) for one in observation]), False

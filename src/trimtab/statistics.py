@@ -46,7 +46,7 @@ def rise(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
 
 
 def welch(a: np.ndarray, b: np.ndarray) -> Welch | None:
-    """Of scores [N] and [M]. None where there is no test: one seed, or no spread on either side."""
+    """Welch's test of scores [N] and [M]. None if a side has one seed, or neither side varies."""
     if min(len(a), len(b)) < 2 or not any(spreads := (spread(a), spread(b))):
         return None
     error, degrees = _error_and_degrees(spreads, (len(a), len(b)))
@@ -55,7 +55,7 @@ def welch(a: np.ndarray, b: np.ndarray) -> Welch | None:
 
 
 def holm(p: np.ndarray) -> np.ndarray:
-    """Adjusted p-values [K], to be held against α as they are."""
+    """Holm-adjusted p-values [K], which can be compared directly with α."""
     order = np.argsort(p)
     adjusted = np.empty(len(p))
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
@@ -78,11 +78,11 @@ def seeds_needed(spreads: Sequence[float], difference: float, alpha: float) -> i
 
 
 def interquartile_mean(strata: Sequence[np.ndarray]) -> np.ndarray:
-    """Over scores [..., Nₑ] for each environment e. Environments weigh the same, whatever Nₑ."""
+    """The IQM of scores [..., Nₑ] for each environment e. All environments have equal weight."""
     scores = np.concatenate(strata, axis=-1)
     weights = np.concatenate([np.full(s.shape[-1], 1 / s.shape[-1] / len(strata)) for s in strata])
     order = np.argsort(scores, axis=-1)
-    cut = (len(weights) // 4) / len(weights)  # Whole scores, as `scipy.stats.trim_mean` drops.
+    cut = (len(weights) // 4) / len(weights)  # Drop whole scores, as SciPy's `trim_mean` does.
     kept = np.diff(np.clip(np.cumsum(weights[order], axis=-1), cut, 1 - cut), prepend=cut)
     return (np.take_along_axis(scores, order, -1) * kept).sum(-1) / kept.sum(-1)
 
@@ -103,7 +103,7 @@ def improvement(strata: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _midranks(values: np.ndarray) -> np.ndarray:
-    """From 0 on, along the last axis. Equal values share the mean of their ranks."""
+    """Ranks from 0 along the last axis. Equal values share the mean of their ranks."""
     order, size = np.argsort(values, -1), values.shape[-1]
     steps = np.diff(np.take_along_axis(values, order, -1), prepend=-np.inf, append=np.inf) != 0
     places = np.arange(size)

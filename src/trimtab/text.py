@@ -28,7 +28,7 @@ def as_label(value: Any) -> str:
 
 
 def as_cell(value: Any) -> Any:
-    """A spreadsheet must not take a name for a formula."""
+    """Escape a CSV cell, so that a spreadsheet does not read a name as a formula."""
     if not isinstance(value, str):
         return value
     return f"'{printable(value)}" if re.match(FORMULA, value) else printable(value)
@@ -39,14 +39,14 @@ def as_return(value: float) -> str:
 
 
 def as_file_name(label: str) -> str:
-    """A long one is cut, and ends in a hash of the whole, so that it stays unique."""
+    """A label as a file name. A long name is cut and ends in a hash, so that it stays unique."""
     if len(name := _for_a_file(label)) <= LONGEST_NAME:
         return name
     return f"{name[: LONGEST_NAME - 11]}-{hashlib.sha256(name.encode()).hexdigest()[:10]}"
 
 
 def as_cut_file_name(label: str) -> str:
-    """How studies that were begun without those hashes name their folders."""
+    """The name cut without a hash, which is how older studies named their folders."""
     return _for_a_file(label)[:LONGEST_NAME]
 
 

@@ -21,7 +21,7 @@ class Transitions(NamedTuple):
     observations: Observations
     actions: Array  # In [-1, 1], or indices.
     rewards: Array
-    next_observations: Observations  # At an episode's end its final observation, never a reset's.
+    next_observations: Observations  # At an episode's end, the observation before the reset.
     terminated: Array
     ended: Array  # Terminated or cut off.
     valid: Array  # False where no step was taken.
@@ -29,30 +29,37 @@ class Transitions(NamedTuple):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Whole episodes played by a policy, in the environment's own reward units."""
+    """An evaluation holds the scores of whole episodes, in the environment's own reward units."""
 
     step: int
+    """This is the training step of the policy that played, or 0 for a controller."""
     wall_time: float
+    """This is how many seconds the episodes took or, during training, the run's time so far."""
     returns: tuple[float, ...]
+    """This holds each episode's undiscounted return."""
     lengths: tuple[int, ...]
+    """This holds each episode's number of steps."""
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """The environment's scalar `info` values, averaged over the steps and then the episodes."""
+    """This maps each scalar `info` key to its mean over an episode, averaged over the episodes.
+
+    For `is_success`, each episode's last value takes the place of its mean.
+    """
     reductions: Mapping[str, float] = field(default_factory=dict, repr=False)
-    """The same with an episode's last value, sum or maximum, under names such as `crashed:max`."""
+    """This is like `metrics`, for an episode's last value, sum or maximum, as in `crashed:max`."""
 
     @property
     def mean(self) -> float:
-        """The mean of the returns."""
+        """Return the mean of the episodes' returns."""
         return statistics.fmean(self.returns)
 
     @property
     def std(self) -> float:
-        """The population standard deviation of the returns."""
+        """Return the population standard deviation of the episodes' returns."""
         return statistics.pstdev(self.returns)
 
     @property
     def _columns(self) -> dict[str, float]:
-        """All that it can be judged by. The prefix also keeps a spreadsheet from reading a user's
-        key as a formula."""
+        """Every metric, by its column name. The `info/` prefix also keeps a spreadsheet from
+        reading a user's key as a formula."""
         infos = {INFO + key: value for key, value in {**self.metrics, **self.reductions}.items()}
         return {RETURN: self.mean, LENGTH: statistics.fmean(self.lengths)} | infos

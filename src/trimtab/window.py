@@ -17,7 +17,7 @@ from trimtab.errors import UsageError, suggest
 from trimtab.spaces import MASK, Part, Spaces
 from trimtab.types import Observations, Transitions
 
-ACTIONS, MEMORY = "trimtab:actions", "trimtab:memory"  # The names of the parts that it adds.
+ACTIONS, MEMORY = "trimtab:actions", "trimtab:memory"  # The names of the window's own parts.
 ATARI_STACK = 4  # Frames, along the first axis. All other stacks lie along the last.
 
 
@@ -27,7 +27,7 @@ class ActionCode(NamedTuple):
     Each array has an entry for each of those features. Before an episode's start all are 0.
     """
 
-    columns: np.ndarray  # Of the learner's action.
+    columns: np.ndarray  # The column of the learner's action that a feature comes from.
     choices: np.ndarray  # The index that a one-hot feature stands for, or else -1.
     gains: np.ndarray
     shifts: np.ndarray
@@ -53,7 +53,7 @@ class ActionCode(NamedTuple):
 
 
 def seen_spaces(spaces: Spaces, config: Config) -> Spaces:
-    """The spaces of the networks and of replay, for an environment with these."""
+    """The spaces that the networks and replay see, given the environment's `spaces`."""
     _check_critic_only(spaces, config)
     parts, steps = list(spaces.parts), config.history
     if steps > 1:
@@ -102,7 +102,7 @@ def _check_critic_only(spaces: Spaces, config: Config) -> None:
 
 
 def newest_frames(spaces: Spaces, steps: int) -> Spaces:
-    """One step's share of an observation that is the frames of so many."""
+    """The spaces of a single step's frames, for an observation that stacks `steps` steps."""
     if steps == 1:
         return spaces
     (part,) = spaces.parts
@@ -117,14 +117,14 @@ class Stack(NamedTuple):
     steps: int
 
     def shape(self, steps: int) -> tuple[int, ...]:
-        """That of so many of them."""
+        """The shape that the part would have with this number of steps."""
         shape, axis = list(self.part.shape), self.part.step_axis
         shape[axis] = shape[axis] // self.steps * steps
         return tuple(shape)
 
 
 class Window:
-    """That of each of `size` environments, whose observations have the `given` spaces."""
+    """The windows of `size` environments, whose observations have the `given` spaces."""
 
     def __init__(self, given: Spaces, seen: Spaces, size: int):
         self._passed: list[str] = []
@@ -143,7 +143,7 @@ class Window:
         self.code = ActionCode.of(given.action) if ACTIONS in self.state else None
 
     def view(self, observations: Observations, first: np.ndarray) -> Observations:
-        """At an episode's `first` step [E], its observation stands for all earlier ones too."""
+        """What the networks see. On an episode's `first` step [E], history repeats that step."""
         seen = {name: observations[name] for name in self._passed}
         for name, kept in self.state.items():
             fresh = first.reshape(-1, *(1,) * (kept.ndim - 1))
@@ -157,7 +157,7 @@ class Window:
         return seen
 
     def move_on(self, seen: Observations, actions: np.ndarray, memory: np.ndarray | None) -> None:
-        """`seen` led to these actions, and to this recurrent state."""
+        """Advance the window, given the view `seen` and the actions and memory that it led to."""
         for name, stack in self.stacks.items():
             axis = stack.part.step_axis
             self.state[name] = np.split(seen[name], [stack.shape(1)[axis]], axis)[1]

@@ -53,7 +53,7 @@ def train(arguments: Namespace) -> None:
         many.train_seeds(arguments, config, options)
         return
     arguments.advice = functools.partial(_advice, arguments.run, _stamp(arguments.run))
-    options["time"] = Stopwatch(options.get("time"))  # Importing JAX counts.
+    options["time"] = Stopwatch(options.get("time"))  # The budget includes importing JAX.
     run = trimtab.train(
         config,
         arguments.env,
@@ -70,7 +70,7 @@ def train(arguments: Namespace) -> None:
 
 def _new_folder(agent: str, env: str) -> Path:
     stem = as_file_name(f"{agent}-{env}")
-    # The random end keeps runs apart that a shell loop starts in the same second.
+    # The random suffix separates runs that a shell loop starts in the same second.
     return Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
@@ -91,7 +91,7 @@ def _stamp(run: Any) -> int | None:
 
 
 def _advice(run: Any, stamp_before: int | None) -> str | None:
-    """For after an interruption."""
+    """What to tell the user after an interruption."""
     if (stamp := _stamp(run)) is None:
         return None
     if stamp == stamp_before:

@@ -39,7 +39,7 @@ def _run(words: list[str]) -> int:
     except (KeyboardInterrupt, SystemExit) as stop:
         if isinstance(stop.__cause__, StorageError):
             console.say(f"trimtab: {stop.__cause__}")
-        # A command leaves a function here that says how to go on from what it has written.
+        # A command may set `advice` to a function that says how to continue its work.
         if advice := getattr(arguments, "advice", str)():
             console.say(advice)
         if isinstance(stop, SystemExit):

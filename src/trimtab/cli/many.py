@@ -93,7 +93,7 @@ def study(arguments: Namespace) -> None:
 
 
 def _listing(done: "Study") -> list[str]:
-    """A table of the runs, and their sum."""
+    """The lines of a table of the runs, and a last line with their totals."""
     runs = done.runs
     steps = sum(run.steps for run in runs if run.steps != UNLIMITED)
     seconds = sum(run.time or 0 for run in runs)
@@ -141,7 +141,7 @@ def _conclude(done: "Study", folder: object) -> None:
 
 
 def _shared_metric(runs: list[Path]) -> dict[str, Any]:
-    """As arguments of `compare`, if all of these chose their best policy by another than return."""
+    """`compare`'s arguments for the metric that all these runs share, unless it is the default."""
     recorded = (RunFolder(path).readable().read_record()["settings"] for path in runs)
     chosen = {(one.get("metric", RETURN), one.get("lower_is_better", False)) for one in recorded}
     if len(chosen) != 1 or (RETURN, False) in chosen:
@@ -180,7 +180,7 @@ def compare(arguments: Namespace) -> None:
         "curves": result.to_curves,
     }
     console.write(forms[arguments.form]().rstrip("\n"))
-    if arguments.form in ("csv", "latex", "curves"):  # A reader of these would not see them.
+    if arguments.form in ("csv", "latex", "curves"):  # These forms hide or omit warnings.
         for warning in result.to_dict()["warnings"]:
             console.say(f"Warning: {printable(warning)}")
 

@@ -1,4 +1,4 @@
-"""The flags. Values stay text here, and are checked where Python arguments are."""
+"""Declares the flags. Values stay text here, and get the same checks as Python arguments later."""
 
 import argparse
 import json
@@ -31,7 +31,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
 
 
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """Those of the flags that were used."""
+    """The values of those named flags that the user gave."""
     values = {name: getattr(arguments, name) for name in names}
     return {
         name: " ".join(v) if isinstance(v, list) else v
@@ -41,7 +41,7 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def _with_dashes(word: str) -> str:
-    """--batch_size is --batch-size."""
+    """Accept --batch_size as a spelling of --batch-size."""
     name, equals, value = word.partition("=")
     return name.replace("_", "-") + equals + value if word.startswith("--") else word
 

@@ -10,7 +10,7 @@ from trimtab.config.presets import FAMILIES
 
 
 class _Texts(argparse.Action):
-    """A tuple, since a list of words would be joined. The flag may be repeated."""
+    """Collects a repeatable flag's words in a tuple, since `parser.given` would join a list."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, flag: Any = None) -> None:
         setattr(namespace, self.dest, (*(getattr(namespace, self.dest) or ()), *values))
@@ -27,7 +27,7 @@ def add_settings(parser: argparse.ArgumentParser, resuming: bool = False) -> Non
         helps = {family: field.metadata["help"] for family, field in fields.items()}
         text = " ".join(f"{family.capitalize()}: {help}" for family, help in helps.items())
         family, field = next(iter(fields.items()))
-        if resuming and name not in free:  # Trying one of these gets its own message.
+        if resuming and name not in free:  # Hidden but accepted, so `resume` can say why not.
             _setting(groups[""], field, argparse.SUPPRESS)
         elif len(fields) == 1:
             _setting(groups[family], field, helps[family])

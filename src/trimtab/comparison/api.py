@@ -21,7 +21,7 @@ ScoreRule = Literal["final", "last", "auc", "best"]
 
 
 class Comparison:
-    """The result of `compare`. Printing it shows the tables and the verdict."""
+    """`compare` returns this result. Printing it shows the tables and the verdict."""
 
     def __init__(self, curves: list[Curve], judged: list[Curve], found: Findings):
         self._curves, self._judged, self._found = curves, judged, found
@@ -43,23 +43,23 @@ class Comparison:
         return iter(self.to_dict().items())
 
     def to_dict(self) -> dict[str, Any]:
-        """All figures, ready for JSON, as `dict(comparison)` gives them. Missing ones are None."""
+        """Return all results, ready for JSON, as `dict(comparison)` does. Missing ones are None."""
         return dataclasses.asdict(self._found)
 
     def to_csv(self) -> str:
-        """The scores, tests and aggregates as one table, with all their digits."""
+        """Return the scores, tests and aggregates as one CSV table, at full precision."""
         return formats.as_csv(self._found)
 
     def to_markdown(self) -> str:
-        """The tables, the warnings and the verdict."""
+        """Return the tables, the warnings and the verdict as Markdown."""
         return formats.as_markdown(self._found)
 
     def to_latex(self) -> str:
-        """The tables, which need the package booktabs. Warnings and verdicts are comments."""
+        """Return the tables as LaTeX for booktabs, with the warnings and verdicts as comments."""
         return formats.as_latex(self._found)
 
     def to_curves(self) -> str:
-        """The curves and diagnostics behind it, as CSV that `compare` and `report` read."""
+        """Return the learning curves and diagnostics as CSV that `compare` and `report` read."""
         return formats.curves_as_csv(self._curves, self._found.metric)
 
 
@@ -77,17 +77,18 @@ def compare(
     """Say which agent is better on each environment and across them, and how sure that is.
 
     Args:
-        paths: Folders with runs at any depth, and CSV files of `agent,env,seed,step,return`.
-            Another tool's logs are named as "label=path".
-        score: A seed's score: the mean of its evaluations in the last 5% of the steps, its last
-            one, the mean of its whole curve, or its return where the seeds' mean curve is best.
-        at: Compare at this step, and not at the last one that all finished runs share.
-        baseline: Test the other agents against this one, and not all pairs.
-        difference: Count the seeds needed to detect this difference, and not the observed one.
+        paths: Folders with runs at any depth, and CSV files of `agent,env,seed,step,return`. Give
+            another tool's logs as "label=path".
+        score: How a seed is scored. "final" is the mean of its evaluations in the last 5% of the
+            steps, "last" is its last evaluation, "auc" is the mean of its whole curve, and "best"
+            is its value where the seeds' mean curve is best.
+        at: Compare at this step, instead of the last step that all finished runs share.
+        baseline: Test the other agents against this agent, instead of testing all pairs.
+        difference: Count the seeds needed to detect this difference, instead of the observed one.
         ranges: For each environment, the returns that count as 0 and as 1 across environments.
-        metric: What is scored: "return", "length", or a value of `info` such as "is_success". That
+        metric: What is scored: "return", "length", or a key of `info` such as "is_success". A key
             may end in ":last", ":sum", ":max" or ":mean", which is taken over an episode.
-        lower_is_better: Whether that is so of the metric.
+        lower_is_better: Whether lower values of the metric are better.
         tag: The tag or column that holds the return in other tools' logs.
     """
     result = examine(paths, score, at, baseline, difference, ranges, metric, lower_is_better, tag)
@@ -108,7 +109,7 @@ def examine(
     lower_is_better: Any,
     tag: Any,
 ) -> Comparison:
-    """Unlike `compare`, it may find no score at all."""
+    """Do the work of `compare`, but raise no error if no run has a score."""
     options = Options(
         parse("score", score, ScoreRule),
         parse("at", at, int | None, least=1),

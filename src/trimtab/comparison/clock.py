@@ -7,7 +7,7 @@ import numpy as np
 from trimtab.comparison.curve import Curve
 from trimtab.config.budget import as_duration
 
-TICKS = 1_000  # Per second. Scores are taken at whole numbers.
+TICKS = 1_000  # Ticks per second. Scoring needs whole numbers on the x-axis.
 
 
 def are_timed(curves: list[Curve]) -> bool:
@@ -15,7 +15,7 @@ def are_timed(curves: list[Curve]) -> bool:
 
 
 def by_the_clock(curve: Curve) -> Curve:
-    """With ticks in place of steps. A run that used its time has its last evaluation at the end."""
+    """The curve with ticks in place of steps. A finished run's last point is at its budget."""
     assert curve.wall_times is not None and curve.budget
     ticks = np.round(TICKS * curve.wall_times)
     if curve.status == "finished":
@@ -29,7 +29,7 @@ def shared_end(curves: list[Curve]) -> int:
 
 
 def usual_step(curves: list[Curve], end: int) -> int:
-    """The median of the steps that they had taken by then."""
+    """The median number of steps that the runs had taken by the tick `end`."""
     return int(np.median([np.interp(end, by_the_clock(c).steps, c.steps) for c in curves]))
 
 

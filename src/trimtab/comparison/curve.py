@@ -28,21 +28,21 @@ class Curve:
     wall_times: np.ndarray | None = None
     status: str = "finished"  # Or diverged, failed or unfinished.
     error: str | None = None
-    settings: dict[str, Any] = field(default_factory=dict)  # Without the neutral ones.
-    foreign: frozenset[str] = frozenset()  # The settings that do not come with the agent's name.
+    settings: dict[str, Any] = field(default_factory=dict)  # All but those in `NEUTRAL`.
+    foreign: frozenset[str] = frozenset()  # The settings that the agent's name does not explain.
     diagnostics: dict[str, Series] = field(default_factory=dict)
-    short: bool = False  # It is unfinished only beside its agent's other seeds.
+    short: bool = False  # It counts as unfinished only because its agent's other seeds ran longer.
     task: str | None = None  # Where it was evaluated, with the arguments. A CSV file does not say.
-    named_env: bool = False  # Whether `env` is a study's own name for it.
-    budget: float | None = None  # Its seconds, unless something else ended it.
+    named_env: bool = False  # Whether `env` is a label from a study or from the user.
+    budget: float | None = None  # Its time budget in seconds, unless something else ended the run.
     machine: str | None = None
-    edition: int | None = None  # Of its preset.
+    edition: int | None = None  # The edition of its preset.
     metrics: dict[str, Series] = field(default_factory=dict)  # Its evaluations' other columns.
-    played: str | None = "evaluation"  # Or training. None if its file does not say.
-    folder: Path | None = None  # If it is a run of ours.
+    played: str | None = "evaluation"  # The kind of episodes, or "training". None if unknown.
+    folder: Path | None = None  # Set only for a Trimtab run.
     arguments: dict[str, Any] = field(
         default_factory=dict
-    )  # Of the environment that it trained on.
+    )  # The arguments of the environment that it trained on.
 
     @property
     def counts(self) -> bool:
@@ -51,7 +51,7 @@ class Curve:
 
 
 def grouped(curves: list[Curve]) -> dict[str, dict[str, list[Curve]]]:
-    """By environment and by agent, each in the order of its first appearance anywhere."""
+    """Group curves by environment and then by agent, both in order of first appearance."""
     order = {agent: i for i, agent in enumerate(dict.fromkeys(curve.agent for curve in curves))}
     groups: dict[str, dict[str, list[Curve]]] = {curve.env: {} for curve in curves}
     for curve in sorted(curves, key=lambda curve: order[curve.agent]):
@@ -69,6 +69,6 @@ def differing(curves: list[Curve]) -> list[str]:
 
 
 def differing_besides_agent(curves: list[Curve]) -> list[str]:
-    """Those of them that the agents' names do not explain."""
+    """The `differing` settings that the agents' names do not explain."""
     foreign = frozenset().union(*(curve.foreign for curve in curves))
     return [name for name in differing(curves) if name in foreign]

@@ -10,7 +10,7 @@ _SHORT = 0.9
 
 
 def with_short_seeds_marked(curves: list[Curve], at: int | None) -> list[Curve]:
-    """A seed that ends well before most of its agent's is unfinished, unless it reaches `at`."""
+    """Mark a seed unfinished if it ends well before most of its agent's seeds and before `at`."""
     marked: dict[Curve, Curve] = {}
     for agents in grouped(
         [c for c in curves if c.status == "finished" and c.counts and not c.budget]
@@ -29,8 +29,8 @@ def with_short_seeds_marked(curves: list[Curve], at: int | None) -> list[Curve]:
 
 
 def with_blank_ends_marked(curves: list[Curve], blank_from: dict[Curve, int]) -> list[Curve]:
-    """Spreadsheets and pandas save NaN as an empty cell, so a curve that goes on with those has
-    diverged. Where all of an agent's seeds end together, the cells are only padding."""
+    """Mark a curve that ends in empty cells as diverged: spreadsheets and pandas save NaN that way.
+    If all of an agent's seeds end together, the empty cells are only padding."""
     marked: dict[Curve, Curve] = {}
     for agents in grouped(curves).values():
         for own in agents.values():

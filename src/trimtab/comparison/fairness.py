@@ -24,7 +24,7 @@ def about_missing(curves: list[Curve], metric: str) -> list[str]:
 
 
 def about_steps(curves: list[Curve], end: int, chosen: bool) -> list[str]:
-    """Of one environment. `chosen` says that the user picked the step `end`."""
+    """Warnings about one environment's steps. `chosen` says that the user picked `end`."""
     finished = [curve for curve in curves if curve.status == "finished"]
     ends = [curve.steps[-1] for curve in finished] or [end]
     warnings = []
@@ -47,7 +47,7 @@ def about_steps(curves: list[Curve], end: int, chosen: bool) -> list[str]:
 
 
 def about_runs(curves: list[Curve], metric: str) -> list[str]:
-    """Of one environment."""
+    """Warnings about one environment's episodes, tasks and settings."""
     warnings = _about_episodes(curves)
     tasks = {(curve.task, curve.agent): None for curve in curves if curve.task}
     if len({_without_module(task) for task, _ in tasks}) > 1:
@@ -86,12 +86,12 @@ def _about_episodes(curves: list[Curve]) -> list[str]:
 
 
 def _without_module(task: str) -> str:
-    """`module:Id-v0` is `Id-v0`."""
+    """Shorten `module:Id-v0` to `Id-v0`."""
     return re.sub(r"^[\w.]+:(?=\S+-v\d)", "", task)
 
 
 def _same_evaluations(curves: list[Curve], end: int) -> bool:
-    """An evaluation at step 0 is one more, and changes no score."""
+    """Whether all curves have equally many evaluations. Step 0 is ignored: it changes no score."""
     return len({int((scores.until(curve, end)[0] > 0).sum()) for curve in curves}) <= 1
 
 

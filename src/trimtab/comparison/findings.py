@@ -15,7 +15,7 @@ class Score:
     low: float | None
     high: float | None
     by_seed: dict[str, float]
-    time: float | None = None  # The seconds, if it was compared by them. `step` is then a median.
+    time: float | None = None  # Seconds, if runs were compared by time. `step` is then a median.
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Findings:
     scores: list[Score] = field(default_factory=list)
     tests: list[Test] = field(default_factory=list)
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
-    ranges_from: str | None = None  # user or runs.
+    ranges_from: str | None = None  # "user" or "runs".
     iqm: list[Aggregate] = field(default_factory=list)
     improvement: list[Aggregate] = field(default_factory=list)
     flagged: list[Flagged] = field(default_factory=list)
@@ -75,5 +75,5 @@ class Findings:
     lower_is_better: bool = False
 
     def leads(self, test: Test) -> bool:
-        """Whether its agent is ahead of the other."""
+        """Whether `test.agent` is ahead of `test.other`."""
         return test.difference < 0 if self.lower_is_better else test.difference > 0

@@ -22,8 +22,8 @@ from trimtab.types import Series
 
 
 def find_runs(path: Path, warnings: list[str]) -> Iterator[RunFolder]:
-    """At any depth, also inside a run, with seed-10 after seed-9. Whatever may be a run and is not
-    taken for one is named."""
+    """Find runs at any depth, even inside another run, with seed-10 after seed-9. A folder that
+    looks like a run but is skipped gets a warning."""
 
     def unreadable(error: OSError) -> None:
         warnings.append(f"Cannot read {error.filename}: {error.strerror}. It is left out.")
@@ -70,7 +70,7 @@ def read_run(folder: RunFolder) -> Curve:
     steps, returns = columns.get(RETURN, NO_POINTS)
     settings = _family_settings(str(record.get("family"))) | record["settings"]
     timed = record.get("time") and record["step"] < record["steps"] and status != "stopped"
-    # The clock fits these to each run.
+    # With a time budget, defaults are fitted to each run's speed, so they are no real difference.
     neutral = NEUTRAL | {*record.get("defaults", ())} - {"num_envs", "bins"} if timed else NEUTRAL
     settings = {name: value for name, value in settings.items() if name not in neutral}
     settings["eval_env"] = record["eval_env"] and _env_label(record["eval_env"])
@@ -111,13 +111,13 @@ def _env_label(record: dict[str, Any]) -> str:
 
 @functools.cache
 def _family_settings(family: str) -> dict[str, Any]:
-    """A run from before a setting was added has its default."""
+    """The family's default settings, which fill in those that an older run did not record."""
     return json.loads(json.dumps(FAMILIES[family]().to_dict())) if family in FAMILIES else {}
 
 
 @functools.cache
 def _own_settings(agent: str, number: int, steps: int) -> dict[str, Any]:
-    """What the agent's name stands for, in a run of this length and as run.json would hold it."""
+    """The preset's settings for a run of this length, as run.json would hold them."""
     if agent not in PRESETS:
         return {}
     return json.loads(json.dumps(edition(agent, number)._fit_to_run(steps).to_dict()))

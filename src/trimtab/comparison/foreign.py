@@ -31,7 +31,7 @@ _KNOWN = (
     _Tags("rollout/ep_rew_mean", "rollout/ep_len_mean", "rollout/success_rate", "training"),
     _Tags("charts/episodic_return", "charts/episodic_length", "", "training"),  # CleanRL's.
     _Tags("train/return", "train/length", "train/info/is_success", "training"),
-    _Tags("r", "l", "is_success", "training"),  # A monitor's.
+    _Tags("r", "l", "is_success", "training"),  # Stable-Baselines3's monitor.csv.
 )
 # How the runs in a folder are found, in the order of preference.
 _KINDS: dict[str, Callable[[Path], bool]] = {
@@ -44,7 +44,7 @@ _KINDS: dict[str, Callable[[Path], bool]] = {
 
 
 def by_run(paths: Sequence[Path]) -> list[list[Path]]:
-    """`make_vec_env` numbers a run's monitors, and each start of a run has its event file."""
+    """Group files by run. A run has a monitor per environment, and an event file per start."""
     runs: dict[tuple[Path, bool], list[Path]] = {}
     for path in paths:
         events = path.is_file() and foreign_files.is_events(path)
@@ -54,7 +54,7 @@ def by_run(paths: Sequence[Path]) -> list[list[Path]]:
 
 
 def find_logs(path: Path, warnings: list[str]) -> list[list[Path]]:
-    """The files of each run. All are of one kind, since a run that left several is one seed."""
+    """The files of each run. Only one kind is read, or a run with several would count twice."""
     files: dict[str, list[Path]] = {}
     for file in sorted(file for file in path.rglob("*") if file.is_file() and file.name[0] != "."):
         if kind := next((kind for kind, fits in _KINDS.items() if fits(file)), None):
@@ -73,7 +73,7 @@ def find_logs(path: Path, warnings: list[str]) -> list[list[Path]]:
 
 
 def read_log(files: Sequence[Path], agent: str, metric: str, tag: str | None) -> Curve:
-    """Its `env` is empty unless the log names it."""
+    """Read one run's curve. Its `env` is empty unless the log names the environment."""
     key = metrics.split(metric.removeprefix(metrics.INFO))[0]
     wanted = {name for tags in _KNOWN for name in tags[:3]} | {key, tag or ""}
     log = foreign_files.read(files, set(map(column_name, filter(None, wanted))))
@@ -97,13 +97,13 @@ def read_log(files: Sequence[Path], agent: str, metric: str, tag: str | None) ->
 
 
 def _choose(log: Log, origin: str, tag: str | None) -> _Tags:
-    if log.has(foreign_files.EXPORTED):  # Only its file's name may say what it is.
+    if log.has(foreign_files.EXPORTED):  # In a TensorBoard export, only the file name has the tag.
         name = column_name(Path(origin).stem)
         hints = (one for one in _KNOWN[:-1] if one.returns.replace("/", "_") in name)
         return _Tags(foreign_files.EXPORTED, "", "", next((one.played for one in hints), None))
     if tag and log.has(tag):
         return next((one for one in _KNOWN if one.returns == tag), _Tags(tag, "", "", None))
-    # A monitor has one return, whatever `tag` chooses in the other files.
+    # A monitor has only one return column, so it is read whatever `tag` says.
     if known := [one for one in (_KNOWN[-1:] if tag else _KNOWN) if log.has(one.returns)]:
         return known[0]
     what = f"no values of {tag!r}.{suggest(tag, log.tags)}" if tag else "no return by a known name."

@@ -16,7 +16,7 @@ from trimtab.errors import UsageError
 from trimtab.types import Series
 
 EXPORTED = "(exported)"  # The tag of the one series in TensorBoard's CSV export.
-# The columns that each kind must have, first the one that counts steps.
+# The columns that each kind of CSV file must have. The first one counts steps.
 _PROGRESS, _MONITOR = ("time/total_timesteps",), ("l", "r", "t")
 _EXPORT = ("step", "value", "wall_time")
 _ELAPSED = "time/time_elapsed"
@@ -24,7 +24,7 @@ _ELAPSED = "time/time_elapsed"
 
 class Log(NamedTuple):
     series: dict[str, Series]  # By `column_name`, and only finite values.
-    tags: list[str]  # All that it has, read or not.
+    tags: list[str]  # Every tag in the log, including those that were not read.
     seconds: Series | None = None
     env: str | None = None
 
@@ -50,7 +50,7 @@ def _layout(path: Path) -> Sequence[str] | None:
 
 
 def read(files: Sequence[Path], wanted: Collection[str]) -> Log:
-    """One run's. Of a CSV file, it reads the `wanted` columns."""
+    """Read one run's files. From a CSV file, only the `wanted` columns are read."""
     if is_events(files[0]):
         return _events(files)
     if files[0].suffix.lower() == ".npz":
@@ -83,7 +83,7 @@ def _table(
 
 
 def _monitors(files: Sequence[Path], tables: list[dict[str, np.ndarray]]) -> Log:
-    """A row is an episode. Those of a vector environment's copies are merged as they ended."""
+    """Each row is an episode. The files of a vector environment are merged by end time."""
     shared = [name for name in tables[0] if all(name in table for table in tables)]
     columns = {name: np.concatenate([table[name] for table in tables]) for name in shared}
     order = np.argsort(columns["t"], kind="stable") if files[1:] else slice(None)

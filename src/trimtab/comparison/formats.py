@@ -1,4 +1,4 @@
-"""A comparison as text, Markdown, LaTeX, HTML and CSV. Users' names stay text in each."""
+"""Writes a comparison as text, Markdown, LaTeX, HTML or CSV, with users' names escaped."""
 
 import csv
 import dataclasses
@@ -142,7 +142,7 @@ def as_csv(found: Findings) -> str:
 
 
 def curves_as_csv(curves: list[Curve], metric: str) -> str:
-    """What `read_curves` reads back. It has no way to say that a run is unfinished or failed."""
+    """The CSV that `read_curves` reads. It cannot mark a run as unfinished or failed."""
     rows = []
     for curve in curves:
         if curve.status in ("finished", "diverged") or curve.short:

@@ -1,4 +1,4 @@
-"""Reads all that the user named, and gives each kind of agent a name of its own."""
+"""Reads every path that the user gave, and names each variant of an agent differently."""
 
 import dataclasses
 import os
@@ -51,7 +51,7 @@ def _read(
     seen: set[Path],
     warnings: list[str],
 ) -> list[Curve]:
-    """`named` is a folder, or one run's files. What is `seen` was read for an earlier argument."""
+    """`named` is a folder, or one run's files. Paths in `seen` are skipped, as already read."""
     path = named[0]
 
     def is_new(one: Path) -> bool:
@@ -78,8 +78,10 @@ def _read(
 
 
 def _across_arguments(curves: list[Curve]) -> list[Curve]:
-    """Two designs of a reward have different returns, and the same success. So if that leaves
-    nothing else to compare, the environment's arguments are a setting, and not another task."""
+    """Treat environment arguments as a setting, if otherwise no environment has two agents.
+
+    Two reward designs have different returns, but can be compared by a metric such as success.
+    """
     envs = grouped(curves)
     if len(envs) < 2 or any(len(agents) > 1 for agents in envs.values()):
         return curves
@@ -97,7 +99,7 @@ def _across_arguments(curves: list[Curve]) -> list[Curve]:
 
 
 def _by_task(curves: list[Curve]) -> list[Curve]:
-    """The task is where a run is evaluated. Where it trained is then one of its settings."""
+    """Group runs by their evaluation environment. The training one then counts as a setting."""
     trained_on: dict[str, set[str]] = {}
     for curve in curves:
         if curve.task and not curve.named_env:
@@ -114,7 +116,7 @@ def _by_task(curves: list[Curve]) -> list[Curve]:
 
 
 def _by_edition(curves: list[Curve]) -> list[Curve]:
-    """A preset that has been tuned since is another agent."""
+    """Name the editions of a preset apart, since a retuned preset is a different agent."""
     editions: dict[str, set[int]] = {}
     for curve in curves:
         editions.setdefault(curve.agent, set()).update(filter(None, [curve.edition]))
@@ -127,7 +129,7 @@ def _by_edition(curves: list[Curve]) -> list[Curve]:
 
 
 def _by_settings(curves: list[Curve]) -> list[Curve]:
-    """Runs of one agent with different settings are not seeds of one experiment."""
+    """Name an agent's runs apart if their settings differ: they are separate experiments."""
     names: dict[str, dict[str, None]] = {}
     for agents in grouped(curves).values():
         for agent, own in agents.items():
@@ -142,7 +144,7 @@ def _by_settings(curves: list[Curve]) -> list[Curve]:
 
 
 def _by_argument(arguments: list[str], curves: list[Curve]) -> list[Curve]:
-    """The same agent and seeds under each of several arguments, say before and after a change."""
+    """Add the path to an agent's name if the same seeds are under each of several given paths."""
     holders: dict[tuple[str, str, str], set[str]] = {}
     for argument, curve in zip(arguments, curves, strict=True):
         holders.setdefault((curve.agent, curve.env, curve.seed), set()).add(argument)
@@ -160,7 +162,7 @@ def _by_argument(arguments: list[str], curves: list[Curve]) -> list[Curve]:
 
 
 def _without_repeats(curves: list[Curve], warnings: list[str]) -> list[Curve]:
-    """A seed that counts twice would pass for independent evidence."""
+    """Drop duplicate seeds, which would otherwise pass for independent evidence."""
     kept: dict[tuple[str, str, str], Curve] = {}
     for curve in curves:
         key = (curve.agent, curve.env, curve.seed)

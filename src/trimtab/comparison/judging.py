@@ -10,8 +10,8 @@ from trimtab.errors import UsageError
 
 
 def with_silence_as_failure(curves: list[Curve]) -> list[Curve]:
-    """An environment may say `is_success` only when it is true. Leaving out the evaluations in
-    which it never did would flatter their agent."""
+    """Count a missing `is_success` as 0, since an environment may report it only when it is true.
+    Leaving those evaluations out would flatter their agent."""
     known: dict[str, set[str]] = {}
     for curve in curves:
         keys = (name for name in curve.metrics if metrics.is_success(name))
@@ -55,7 +55,7 @@ def _judged(curve: Curve, name: str) -> Curve:
 
 
 def _is_an_event(curves: list[Curve], name: str) -> bool:
-    """Whether it is other than 0 at most once in an episode, as a crash is."""
+    """Whether the metric is nonzero at most once per episode, as a crash is."""
     names = name, f"{name}:sum", f"{name}:max"
     own = [c.metrics for c in curves if all(one in c.metrics for one in names)]
     if not own or metrics.is_success(name):

@@ -27,7 +27,7 @@ Block = Table | Sentences
 
 
 def blocks(found: Findings) -> list[Block]:
-    """Those that are not empty."""
+    """The tables and lists of sentences that are not empty."""
     filled = [table for table in (*tables(found), flagged(found)) if table.rows]
     return [*filled, *(block for block in sentences(found) if block.lines)]
 
@@ -99,7 +99,7 @@ def flagged(found: Findings) -> Table:
 
 
 def _cause(cause: str | None) -> str:
-    """Of a worker's traceback, the last line is the cause."""
+    """The last line of an error, which in a worker's traceback is the cause."""
     return (cause or "").strip().rpartition("\n")[2]
 
 

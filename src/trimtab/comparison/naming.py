@@ -18,7 +18,7 @@ class Argument(NamedTuple):
 
 
 def parse_argument(given: Any) -> Argument:
-    """A path that exists is a path, whatever is in its name."""
+    """Parse `path` or `label[@env]=path`. An existing path is never split, even if it has `=`."""
     if not isinstance(given, str | os.PathLike):
         raise UsageError(
             f"Expected a folder or a CSV file, each as an argument; got {given!r:.80}."
@@ -53,7 +53,7 @@ def labelled(curves: list[Curve], argument: Argument) -> list[Curve]:
 
 
 def with_environments(curves: list[Curve]) -> list[Curve]:
-    """Most logs of other tools do not say where they ran. They join the runs that do."""
+    """Give a log that names no environment that of the other runs, or the one in its path."""
     envs = list(dict.fromkeys(curve.env for curve in curves if curve.env)) or ["unnamed"]
 
     def placed(curve: Curve) -> Curve:

@@ -30,13 +30,16 @@ class Unreadable(ValueError):
 
 
 class Numbers(NamedTuple):
-    values: np.ndarray  # NaN where the cell is empty, or says so.
+    values: np.ndarray  # NaN where the cell is empty or spells NaN.
     empty: np.ndarray
 
 
 class Column:
-    """Takes cells a chunk at a time. Most chunks are plain, and are converted at once. Of those it
-    keeps one cell that shows their decimal mark, to be read with all cells of the other chunks."""
+    """Reads a column of numbers, a chunk of cells at a time.
+
+    Most chunks are plain numbers, and are converted at once. The other chunks are kept and parsed
+    at the end, together with one plain cell that shows each decimal mark in use.
+    """
 
     def __init__(self, flags: bool = False) -> None:
         """With `flags`, true and false are 1 and 0."""
@@ -75,7 +78,7 @@ class Column:
 
 
 def _read_plain(cells: Sequence[str]) -> tuple[Numbers | None, str | None]:
-    """If Python's `float` reads the cells as meant: those, and any that proves the decimal mark."""
+    """The numbers, if `float` reads all cells correctly, and a cell that shows the decimal mark."""
     text = "".join(cells)
     if text.translate(_PLAIN) or ("." in text and "," in text):
         return None, None
@@ -96,7 +99,7 @@ def _read_plain(cells: Sequence[str]) -> tuple[Numbers | None, str | None]:
 
 
 def _read_cells(cells: Sequence[str], *, whole: bool, point: str | None) -> list[float | None]:
-    """None for an empty cell, and NaN for one that says so.
+    """Parse cells. An empty cell gives None, and one that spells NaN or infinity gives NaN.
 
     "1,234" has two readings, so the other cells decide which mark is the decimal one. If none can,
     `whole` numbers are taken to be grouped, and others to use `point`, where the file implies one.

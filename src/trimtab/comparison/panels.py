@@ -21,7 +21,7 @@ def by_agent(series: Mapping[Curve, Series]) -> dict[str, list[Line]]:
 
 
 def scored(curves: list[Curve], metric: str) -> list[Panel]:
-    """What one environment's curves are judged by, against steps and against time."""
+    """Panels of one environment's metric, against steps and against wall time."""
     curves = [curve for curve in curves if len(curve.steps)]
     times = {curve: curve.wall_times for curve in curves if curve.wall_times is not None}
     longest = max((seconds.max() for seconds in times.values()), default=0)

@@ -14,7 +14,7 @@ RULES = {
     "best": "its value at the best point of the seeds' mean curve, which flatters it",
 }
 _TAIL = 0.95
-_NEAR = 0.005  # With several environments, an evaluation falls a few steps after its turn.
+_NEAR = 0.005  # With several environments, an evaluation comes a few steps after it is due.
 _FURTHEST_BACK = 0.9
 
 
@@ -74,7 +74,7 @@ def score(
     scores = []
     for curve in curves:
         steps, returns = until(curve, end)
-        # One that diverged has its last return wherever the others have one.
+        # A seed that diverged keeps its last return at the other seeds' later evaluations.
         if curve.steps[-1] < end:
             steps = np.union1d(steps, grid[grid > curve.steps[-1]])
             returns = np.interp(steps, curve.steps, curve.returns)

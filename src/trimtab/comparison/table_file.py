@@ -26,7 +26,7 @@ class _Table(NamedTuple):
     owners: np.ndarray  # Each row's index into `keys`.
     lines: np.ndarray
     numbers: dict[str, Numbers]
-    metrics: dict[str, str]  # Which of those holds each.
+    metrics: dict[str, str]  # For each metric, its key in `numbers`.
 
 
 def read_curves(path: Path, warnings: list[str], metric: str = metrics.RETURN) -> list[Curve]:
@@ -107,9 +107,9 @@ def _check(path: Path, table: _Table) -> None:
 
 
 def _curve(path: Path, table: _Table, rows: np.ndarray) -> tuple[Curve, int | None, list[int]]:
-    """From one seed's rows, by rising step. A curve that ends in NaN has diverged.
+    """Build one seed's curve from its rows, sorted by step. If it ends in NaN, it has diverged.
 
-    Also the step from which it has only rows with no number, and the lines that are left out.
+    Also returns the step from which its rows are blank, and the numbers of the lines left out.
     """
     numbers = {name: Numbers(*(x[rows] for x in both)) for name, both in table.numbers.items()}
     steps, (returns, empty), lines = (

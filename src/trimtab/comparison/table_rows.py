@@ -16,11 +16,11 @@ from trimtab.errors import UsageError
 MAX_BYTES = 100 * 2**20
 COLUMNS = ("agent", "env", "seed", "step", "return")
 TIMES = ("wall_time", "time_budget")  # Optional, in seconds.
-DIAGNOSTIC = "diagnostics/"  # Begins the name of each optional column that holds one.
+DIAGNOSTIC = "diagnostics/"  # The prefix of the optional columns that hold diagnostics.
 _OTHER_NAMES = {"environment": "env", "steps": "step", "returns": "return"}
-_COMMENT = re.compile(r"#(?![A-Z/0]{3,}[!?]?$)")  # A spreadsheet's #DIV/0! is none.
+_COMMENT = re.compile(r"#(?![A-Z/0]{3,}[!?]?$)")  # A spreadsheet's #DIV/0! is not a comment.
 _HEADER_LINES = 50
-_CHUNK_ROWS = 512  # Few enough to be freed before Python's collector takes them for old ones.
+_CHUNK_ROWS = 512  # Few enough to be freed before reaching the garbage collector's old generation.
 
 
 class NoHeader(UsageError):
@@ -79,17 +79,17 @@ class Rows:
                 yield lines, dict(zip(self.header, columns, strict=True))
 
     def into(self, columns: Mapping[str, Column]) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
-        """Each chunk, once it has been added to these columns."""
+        """Add each chunk's cells to these columns, and then yield the chunk."""
         for lines, cells in self:
             for name, column in columns.items():
                 column.add(cells[name])
             yield lines, cells
 
     def numbers(self, columns: Mapping[str, Column], lines: list[np.ndarray]) -> dict[str, Numbers]:
-        """Of the columns that `into` has filled, with its chunks' line numbers."""
+        """Parse the columns that `into` has filled. `lines` holds each chunk's line numbers."""
         if not lines:
             raise UsageError(f"{self._path} has no rows below its header.")
-        # Semicolons are how a spreadsheet saves where the comma is the decimal mark.
+        # Spreadsheets separate cells with semicolons in locales whose decimal mark is a comma.
         point, numbers = None if self.delimiter == ";" else ".", {}
         for name, column in columns.items():
             try:
@@ -100,7 +100,7 @@ class Rows:
         return numbers
 
     def _are_plain(self, rows: list[list[str]], columns: list[tuple[str, ...]]) -> bool:
-        """Whether `_holds_data` would be true of each, without asking it."""
+        """A quick check that `_holds_data` is true of every row, without calling it on each."""
         return (
             set(map(len, rows)) == {len(self.header)}
             and "#" not in "".join(columns[0])

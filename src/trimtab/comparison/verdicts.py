@@ -38,7 +38,7 @@ def where(found: Findings, scores: Collection[Score]) -> str:
 def of_test(
     test: Test, a: np.ndarray, b: np.ndarray, tests: int, wanted: float | None, leads: bool
 ) -> str:
-    """`tests` is the size of the table, and `wanted` the difference that the user cares about."""
+    """`tests` is the number of tests made, and `wanted` the difference the user cares about."""
     gap = number(abs(test.difference))
     ahead, behind = (test.agent, test.other) if leads else (test.other, test.agent)
     tie = math.isclose(a.mean(), b.mean(), rel_tol=1e-12)
@@ -68,7 +68,7 @@ def of_test(
 
 
 def overall(found: Findings) -> list[str]:
-    """All environments together, and then each one's tests of its leader, or of the baseline."""
+    """Verdicts across environments, and then each environment's on its leader or the baseline."""
     leaders: dict[str, tuple[float, str]] = {}
     for one in found.scores:
         entry = signed(one.mean, found.lower_is_better), one.agent

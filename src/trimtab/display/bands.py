@@ -20,7 +20,7 @@ class Line(NamedTuple):
 class Band(NamedTuple):
     x: np.ndarray
     mean: np.ndarray
-    margin: np.ndarray | None  # Of a 95% t interval.
+    margin: np.ndarray | None  # Half the width of a 95% t interval.
 
 
 def thinned(values: np.ndarray, most: int = MOST_POINTS) -> np.ndarray:
@@ -30,7 +30,7 @@ def thinned(values: np.ndarray, most: int = MOST_POINTS) -> np.ndarray:
 
 
 def averaged(line: Line, most: int) -> Line:
-    """The means of so many equal stretches, each at its last step."""
+    """Reduce a line to `most` points: the mean of each equal stretch, at its last step."""
     if len(line.x) <= most:
         return line
     edges = np.linspace(0, len(line.x), most + 1).round().astype(int)
@@ -39,9 +39,9 @@ def averaged(line: Line, most: int) -> Line:
 
 
 def band(lines: Sequence[Line], most: int = MOST_POINTS) -> Band | None:
-    """Over the stretch that all seeds cover, so that its mean is always of the same seeds.
+    """The mean and band over the range that all seeds cover, so every point has the same seeds.
 
-    A seed that diverged carries its last value on. Unfinished ones count only if all are.
+    A seed that diverged keeps its last value. Unfinished seeds count only if all are unfinished.
     """
     ended = [line for line in lines if line.status in ("finished", "diverged")] or lines
     ends = [line.x[-1] for line in ended if line.status != "diverged"]

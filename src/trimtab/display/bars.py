@@ -11,7 +11,7 @@ class Bars:
         self._handle: Any = None
 
     def show(self, rows: Sequence[tuple[float, str]]) -> None:
-        """Each row has the share that is done, and its text. They replace those shown before."""
+        """Replace the bars shown. Each row is the fraction that is done, and its text."""
         from IPython.display import display
 
         content = {

@@ -1,4 +1,4 @@
-"""Charts as SVG. Values show on hover and agents can be hidden, by style rules alone."""
+"""Charts as SVG. Values show on hover and agents can be hidden, using only CSS."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +42,7 @@ class _Axis(NamedTuple):
 
 
 def legend(agents: Sequence[str], several_seeds: bool) -> str:
-    """Its boxes act on all charts in the same `markup.styled`."""
+    """The legend's checkboxes control all charts inside the same `markup.styled` block."""
     boxes = [
         (f"show-{i}", f"{_swatch(i)} {markup.text(shortened(agent))}")
         for i, agent in enumerate(agents)
@@ -65,10 +65,10 @@ def _stroke(index: int) -> str:
 
 
 def chart(panel: Panel, agents: Sequence[str]) -> str:
-    """`agents` lists all on the page, so that each has one look throughout."""
+    """`agents` lists every agent on the page, so that each keeps its colour in all charts."""
     lines = [x for group in (panel.lines, panel.references) for own in group.values() for x in own]
     across = _Axis.around(np.concatenate([line.x for line in lines]), _LEFT, _RIGHT, 0.01)
-    # By the seeds, since the band of a few is so wide that it would flatten the curves.
+    # The y-axis fits the seeds' curves. A band of few seeds is so wide that it would flatten them.
     up = _Axis.around(np.concatenate([line.y for line in lines]), _BOTTOM, _TOP, 0.05)
     shapes, readings = [_frame(across, up, panel.x_label)], []
     for agent, own in panel.lines.items():
@@ -119,7 +119,7 @@ def _shapes(
         edge = np.concatenate([mean.mean - mean.margin, (mean.mean + mean.margin)[::-1]])
         yield f'<path class="band" d="{path(np.concatenate([mean.x, mean.x[::-1]]), edge)}"/>'
     if len(seeds) > 1:
-        # Thin also where the seeds share no stretch: a thick line is always a mean of all.
+        # Seeds are thin lines even if there is no mean: a thick line is always the mean of all.
         each = "".join(path(thinned(line.x), thinned(line.y)) for line in seeds)
         yield f'<path class="seeds{" alone" * (not mean)}" d="{each}"/>'
     if real:
@@ -134,7 +134,7 @@ def _shapes(
 
 
 def _hover(readings: list[tuple[int, str, Band, Band | None]], across: _Axis, unit: str) -> str:
-    """A strip for each of some points, which reaches half way to its neighbours."""
+    """Hover strips for a sample of the points. Each reaches halfway to its neighbours."""
     xs = thinned(np.unique(np.concatenate([one[2].x for one in readings])), _MOST_READINGS)
     rows = [f"{unit}: {x:,.0f}" if x >= 100 else f"{unit}: {x:.3g}" for x in xs.tolist()]
     for index, agent, mean, real in readings:

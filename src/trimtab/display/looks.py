@@ -16,11 +16,11 @@ class Panel(NamedTuple):
     x_label: str
     y_label: str
     lines: Mapping[str, Sequence[Line]]  # By agent.
-    references: Mapping[str, Sequence[Line]] = {}  # What those should be equal to.
+    references: Mapping[str, Sequence[Line]] = {}  # The true values that `lines` estimate.
 
 
 def look(index: int) -> tuple[str, tuple[int, ...]]:
-    """The colour and the dashes of the agent with this place among all."""
+    """The colour and the dash pattern of the agent with this index."""
     cycle, color = divmod(index, len(_COLORS))
     return _COLORS[color], _DASHES[cycle % len(_DASHES)]
 

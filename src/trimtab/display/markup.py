@@ -1,4 +1,4 @@
-"""Text and tables as HTML. Users' text stays text."""
+"""Writes text and tables as HTML, with users' text escaped."""
 
 import html
 from collections.abc import Collection, Sequence
@@ -12,7 +12,7 @@ def text(words: str) -> str:
 
 
 def styled(content: str, agents: int = 0) -> str:
-    """The rules reach nothing outside, since a notebook's page is not ours."""
+    """Add the style sheet, which affects only `content`, since a notebook's page is not ours."""
     rules = Path(__file__).with_name("style.css").read_text(encoding="utf-8")
     for i in range(agents):
         rules += f".trimtab:has(.show-{i}:not(:checked)) .agent-{i} {{ display: none; }}\n"

@@ -1,4 +1,4 @@
-"""An environment's arguments in a record. They come back as they were, or are not recorded."""
+"""Records an environment's arguments so that they can be restored exactly, or not at all."""
 
 import collections
 import json
@@ -12,7 +12,7 @@ _TUPLE, _PAIRS = "$tuple", "$dict"
 
 
 def stored(kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """`kwargs`, which is None if JSON cannot hold them; and `typed_kwargs` if it changes them."""
+    """Record `kwargs` (None if JSON cannot hold them), and `typed_kwargs` if JSON alters them."""
     try:
         plain, typed = (json.loads(json.dumps(form)) for form in (kwargs, _tagged(dict(kwargs))))
     except (TypeError, ValueError, RecursionError):
@@ -26,7 +26,7 @@ def restored(record: Mapping[str, Any]) -> dict[str, Any] | None:
 
 
 def same(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Of two records. One without `typed_kwargs` may be from before those were kept."""
+    """Whether two records have the same arguments. An older record may lack `typed_kwargs`."""
     key = "typed_kwargs" if "typed_kwargs" in first and "typed_kwargs" in second else "kwargs"
     return json.dumps(first[key], sort_keys=True) == json.dumps(second[key], sort_keys=True)
 

@@ -31,7 +31,7 @@ def is_game(spec: gym.envs.registration.EnvSpec | None) -> bool:
 
 
 def silence() -> None:
-    """ALE prints a banner for every game it makes, and its level is per process."""
+    """ALE prints a banner for every game it makes, and its log level is per process."""
     ale = import_extra("ale_py", "atari")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
 
@@ -48,21 +48,21 @@ def game_kwargs(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_stack(spaces: Spaces) -> Spaces:
-    """The same spaces, from which replay can tell that it needs only the newest frame."""
+    """Mark the observation as a frame stack, so that replay stores only the newest frame."""
     (part,) = spaces.parts
-    # Replay that is stored with continuous actions has whole observations.
+    # With continuous actions, saved replay buffers hold whole observations.
     if part.layout != "CHW" or not choices(spaces.action):
         return spaces
     return dataclasses.replace(spaces, parts=(dataclasses.replace(part, stack=STACK),))
 
 
 class Atari(gym.Wrapper):
-    """Rewards are the game's own, and an episode is a whole game, whatever its lives."""
+    """Rewards are the game's own, and an episode is a whole game, with all of its lives."""
 
     def __init__(self, env: Any, reports_lives: bool):
         super().__init__(env)
         self._ale, self._reports_lives = env.unwrapped.ale, reports_lives
-        # Where no wrapper would miss them, frames go straight to the emulator.
+        # If no wrapper needs to see the steps, actions go straight to the emulator.
         wrappers = list(quirks.layers(env))[:-1]
         bare = all(isinstance(one, gym.wrappers.OrderEnforcing) for one in wrappers)
         self._buttons = env.unwrapped._action_set if bare and not env.unwrapped.continuous else None

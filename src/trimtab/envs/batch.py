@@ -13,9 +13,9 @@ from trimtab.errors import EnvError, Unusable
 from trimtab.spaces import Spaces
 from trimtab.types import Observations
 
-STEP_LIMIT = 10_000  # Of an evaluation episode, in environments that state none.
+STEP_LIMIT = 10_000  # The longest evaluation episode, if the environment has no time limit.
 _DEEPEST_INFO, _WIDEST_INFO = 4, 64
-# Gymnasium's own. The statistics in `episode` hold a clock time, which no run would repeat.
+# Gymnasium's own `info` keys. `episode` holds a clock time, which would differ in every run.
 _NO_METRICS = frozenset({"episode", "final_info", "final_obs"})
 _SCALARS = (float, int, np.floating, np.integer, np.bool_)
 _USUAL_SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.bool_})
@@ -30,9 +30,9 @@ class Outcome(NamedTuple):
     truncated: np.ndarray
     valid: np.ndarray  # False if the environment reset itself and ignored the action.
     infos: list[dict[str, float]]
-    task_rewards: np.ndarray  # What returns add up: the rewards before any wrapper normalised them.
-    whole_infos: list[Any] | None = None  # For hindsight, where there is more than `infos` has.
-    lost: np.ndarray | None = None  # Episodes that went with a node, and wait for a reset.
+    task_rewards: np.ndarray  # The rewards before any wrapper normalised them. Returns sum these.
+    whole_infos: list[Any] | None = None  # The full infos, not only scalars, for hindsight.
+    lost: np.ndarray | None = None  # Episodes that were lost with a Ray node, and need a reset.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Traits:
     spaces: Spaces
     time_limit: int | None = None
     seeded: bool = True  # Each episode can be started on its own, from a seed.
-    simulator: bool = False  # Known to be safe to replay, and to repeat itself.
+    simulator: bool = False  # Known to be deterministic, and safe to replay.
     objects: frozenset[int] = frozenset()  # The `id` of each simulator in this process.
     cautions: set[str] = field(default_factory=set)  # It grows as `Watched` finds more.
 
@@ -63,13 +63,13 @@ class Envs(Protocol):
         """
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
-        """Rows of environments that are not active mean nothing; those may or may not step."""
+        """Step. Inactive environments may or may not step, and their rows mean nothing."""
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """Each environment's result of its method, or the value of an attribute that is none."""
+        """Call a method on each environment, or read the attribute if it is not callable."""
 
     def judge(self, index: int, question: Question) -> Answer:
-        """What that goal environment makes of these steps."""
+        """Ask the goal environment at `index` for these steps' rewards and terminations."""
 
     def close(self) -> None: ...
 
@@ -131,7 +131,7 @@ def unpack_step(result: Any) -> tuple[Any, Any, Any, Any, Any]:
 
 
 def scalar(value: Any, field: str) -> float:
-    """A reward or a flag, however it is wrapped."""
+    """A reward or a flag as a float, whether it came as a scalar or a one-element array."""
     if not isinstance(value, _SCALARS):
         array = np.asarray(value)
         if array.size != 1 or array.dtype.kind not in "biuf":
@@ -169,7 +169,7 @@ def scalar_infos(info: Any, depth: int = 0) -> dict[Any, float]:
 
 
 def is_nested(key: Any, value: Any, depth: int) -> bool:
-    """Whether an info's value holds more metrics. A large one is a table of the environment's."""
+    """Whether an info value is a dict of more metrics. A large dict is taken for a lookup table."""
     fits = isinstance(value, Mapping) and len(value) <= _WIDEST_INFO and depth < _DEEPEST_INFO
     return fits and key not in _NO_METRICS
 

@@ -1,4 +1,4 @@
-"""Ways in which an environment runs, yet not as its author meant. Each is said once."""
+"""Warns, once each, of ways in which an environment runs but not as its author meant."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,7 @@ _FEWEST_CALLS = 5
 
 
 class Caution(StrEnum):
-    """The values are in run.json."""
+    """These values are stored in run.json."""
 
     NORMALIZED_OBSERVATIONS = "normalized_observations"
     NORMALIZED_REWARDS = "normalized_rewards"
@@ -54,7 +54,7 @@ def announce(caution: str, name: str) -> None:
 
 
 class Reporter:
-    """For all environments of one run or evaluation."""
+    """Announces each caution once, for all environments of one run or evaluation."""
 
     def __init__(self) -> None:
         self.said: set[str] = set()
@@ -66,12 +66,12 @@ class Reporter:
 
 
 class Watched:
-    """Environments whose first calls are looked at. What shows is added to their traits."""
+    """Watches the environments' first calls, and adds any cautions it finds to their traits."""
 
     def __init__(self, envs: Envs, report: Callable[[set[str], str], None] | None):
         self._envs, self.traits, self._report = envs, envs.traits, report
         self._calls = 0
-        # Frames are watched where all of them arrive, and not in each worker.
+        # Frames are checked in the process that receives all of them, not in each worker.
         images = [part.name for part in self.traits.spaces.parts if part.kind == "image"]
         self._still: dict[str, np.ndarray | None] = dict.fromkeys(images if report else ())
 
@@ -86,7 +86,7 @@ class Watched:
             if len(frames := outcome.observations[name][outcome.valid]):
                 self._still[name] = first = frames[0].copy() if first is None else first
                 if (frames != first).any():
-                    self._still.clear()  # One moving picture is enough: another may be a map.
+                    self._still.clear()  # One moving picture is enough: another may be a fixed map.
                     break
         black = all(first is not None and not first.any() for first in self._still.values())
         if self._calls > (_BLACK_CALLS if black else _WATCHED_CALLS):
@@ -112,7 +112,7 @@ class Watched:
         return result
 
     def conclude(self) -> None:
-        """No more frames are to be waited for."""
+        """Stop watching frames, and report them if they never changed."""
         if self._still and self._report and self._calls >= _FEWEST_CALLS:
             self.traits.cautions.add(Caution.STILL_FRAMES)
             self._report(self.traits.cautions, self.traits.name)

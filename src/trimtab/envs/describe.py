@@ -16,7 +16,7 @@ from trimtab.spaces import Part, Spaces
 
 SMALLEST_IMAGE_SIDE = 16
 MOST_CHANNELS = 16
-MOST_ACTION_VALUES = 2**22  # Indices travel as float32, with room for their halves.
+MOST_ACTION_VALUES = 2**22  # Indices are passed as float32, in which index ± 0.5 must be exact.
 _UNBOUNDED = 1e30  # Some environments write float32's maximum for infinity.
 
 

@@ -38,7 +38,7 @@ class Tally:
     def __init__(self, size: int):
         self.returns, self.lengths = np.zeros(size), np.zeros(size, np.int64)
         self._infos: list[dict[str, Reduced]] = [{} for _ in range(size)]
-        self._recent: list[list[dict[str, float]]] = [[] for _ in range(size)]  # Not yet in those.
+        self._recent: list[list[dict[str, float]]] = [[] for _ in range(size)]  # Not in `_infos`.
 
     def add(self, outcome: Outcome) -> None:
         valid = outcome.valid.tolist()
@@ -51,7 +51,7 @@ class Tally:
                     self._sum_up(i)
 
     def _sum_up(self, index: int) -> None:
-        """A key at a time, which is quicker than a step at a time."""
+        """Merge the recent infos key by key, which is quicker than step by step."""
         recent, infos = self._recent[index], self._infos[index]
         for key in set().union(*recent):
             values = [info[key] for info in recent if key in info]
@@ -72,10 +72,10 @@ class Tally:
 
 
 def mean_infos(episodes: Iterable[Episode]) -> tuple[dict[str, float], dict[str, float]]:
-    """Means over the episodes: of each value's usual reduction, and of its others, as `key:max`.
+    """Means over episodes, in two dicts: each key's default reduction, and others as `key:max`.
 
-    An episode that is silent on a value does not count, except that it has failed if that is
-    `is_success`, and that its sum is 0.
+    An episode that never reports a key is left out, with two exceptions: its sum counts as 0, and a
+    missing `is_success` counts as a failure.
     """
     infos = [episode.infos for episode in episodes]
     usual, others = {}, {}

@@ -1,4 +1,4 @@
-"""Asks a goal environment what steps would have brought under other goals."""
+"""Asks a goal environment for the rewards and terminations of steps under other goals."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -40,7 +40,7 @@ def answer(find: Callable[[str], Method | None], name: str, question: Question) 
 
 
 def _each(method: Method, name: str, question: Question) -> np.ndarray:
-    """In one call, if that agrees with single calls on some of the steps; otherwise one by one."""
+    """Call `method` on the whole batch if spot checks agree with that, or else step by step."""
     achieved, desired, infos = question
 
     def singly(rows: Sequence[int]) -> np.ndarray:
@@ -53,7 +53,7 @@ def _each(method: Method, name: str, question: Question) -> np.ndarray:
     if (size := len(achieved)) > 8:
         try:
             batch = np.asarray(method(achieved, desired, np.array(infos, object)), float)
-        except Exception:  # It is written for one step, or a single call will raise this again.
+        except Exception:  # It takes only single steps, or else `singly` will raise this again.
             batch = np.zeros(0)
         if batch.shape in ((size,), (size, 1)) and np.isfinite(batch := batch.ravel()).all():
             rows = [0, size // 2, size - 1, int(batch.argmin()), int(batch.argmax())]

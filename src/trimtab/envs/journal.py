@@ -1,4 +1,4 @@
-"""What a worker's environments have been through, so that another worker can take its place."""
+"""Records the history of a worker's environments, so that another worker can take its place."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +14,10 @@ from trimtab.types import Observations
 class Journal:
     def __init__(self, size: int, replayable: bool):
         self._longest = LONGEST_REPLAY if replayable else -1
-        self._seeds: dict[int, int] = {}  # Of the open episodes.
+        self._seeds: dict[int, int] = {}  # The seeds of the open episodes.
         self._actions: list[list[np.ndarray]] = [[] for _ in range(size)]
         self._reached: dict[int, Observations] = {}
-        self._calls: dict[bytes, None] = {}  # In order, each at its last place.
+        self._calls: dict[bytes, None] = {}  # In order. A repeated call moves to the end.
         self._lost = np.zeros(size, bool)  # These episodes are gone, and wait for a reset.
 
     def to_send(self, request: Request) -> Request:

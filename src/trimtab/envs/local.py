@@ -69,7 +69,7 @@ class LocalEnvs:
                 objects=frozenset(objects),
                 cautions=normalizers.cautions_of(self.envs),
             )
-            if not quirks.is_ale(env):  # It has none, and its reset is slow.
+            if not quirks.is_ale(env):  # ALE has no masks, and its reset is slow.
                 self.traits = masking.with_masks(
                     self.traits,
                     config,
@@ -100,8 +100,8 @@ class LocalEnvs:
         return observations
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
-        """A simulator's step empties the processor's caches of our code. So between two steps this
-        only copies what the next might overwrite, and the checks follow for all copies at once."""
+        """A simulator's step evicts our code from the CPU caches. So the loop only copies what the
+        next step might overwrite, and the checks run afterwards for all environments at once."""
         spaces, size = self.traits.spaces, self.traits.size
         scaled, results = spaces.action.each(spaces.action.scale(actions)), []
         whole: Any = [] if self._hindsight else None
@@ -125,7 +125,7 @@ class LocalEnvs:
         observations = spaces.stack(seen) if results else spaces.zeros(0)
         rewards = np.array(earned, float)
         if not np.vdot(rewards, rewards) < 1e76:
-            column(rewards, "the reward", len(rewards))  # It names what is wrong.
+            column(rewards, "the reward", len(rewards))  # This raises the detailed error.
         terminated, truncated = _flags(ended, "terminated"), _flags(cut, "truncated")
         if spaces.mask and results:
             observations = masks.added(spaces, observations, given, terminated | truncated)
@@ -159,7 +159,7 @@ def _flags(values: Sequence[Any], field: str) -> np.ndarray:
 
 
 def _spread_out(values: np.ndarray, active: np.ndarray) -> np.ndarray:
-    """With a row of zeros for each environment that did not step."""
+    """Insert a row of zeros for each environment that did not step."""
     rows = np.zeros((len(active), *values.shape[1:]), values.dtype)
     rows[active] = values
     return rows
@@ -168,7 +168,7 @@ def _spread_out(values: np.ndarray, active: np.ndarray) -> np.ndarray:
 def call_method(
     env: Any, env_name: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    """That of the outermost wrapper that has it, or of the environment itself."""
+    """Call the method on the outermost wrapper that has it, or else on the environment itself."""
     for layer in quirks.layers(env):
         if hasattr(layer, name):
             found = getattr(layer, name)

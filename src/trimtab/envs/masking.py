@@ -34,7 +34,7 @@ def of_info(info: Any) -> Any:
 
 
 def of_infos(info: Any, size: int) -> list[Any]:
-    """Those of a vector environment, which has an array for each key or a dict for each copy."""
+    """A vector environment's masks. Its info has an array per key, or is a dict per copy."""
     if isinstance(info, list):
         return [of_info(one) for one in info]
     if not isinstance(info, Mapping) or masks.NAME not in info:

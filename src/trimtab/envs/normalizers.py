@@ -31,7 +31,7 @@ class _Tap:
 
 
 def tap_rewards(env: Any) -> _Tap | None:
-    """A way to the task's own rewards, if a wrapper rescales them. Learning gets the wrapper's."""
+    """Capture the unscaled rewards, if a wrapper rescales them. Learning uses the scaled ones."""
     if not (scaling := [layer for layer in layers(env) if isinstance(layer, _OF_REWARDS)]):
         return None
     inner: Any = scaling[-1].env
@@ -42,7 +42,7 @@ def tap_rewards(env: Any) -> _Tap | None:
 
 
 def task_rewards(taps: Sequence[_Tap | None], rewards: np.ndarray) -> np.ndarray:
-    """After a step whose rewards are [E]. There is a tap for each environment, or one for all."""
+    """The unscaled rewards [E] of the last step. There is a tap per environment, or one for all."""
     if not any(taps):
         return rewards
     shares = zip(taps, np.split(rewards, len(taps)), strict=True)
@@ -50,7 +50,7 @@ def task_rewards(taps: Sequence[_Tap | None], rewards: np.ndarray) -> np.ndarray
 
 
 def cautions_of(envs: Iterable[Any]) -> set[str]:
-    """For single or vector environments."""
+    """The cautions about normalising wrappers, in single or vector environments."""
     found: set[str] = set()
     for layer in (layer for env in envs for layer in layers(env)):
         if isinstance(layer, _OF_OBSERVATIONS):

@@ -22,7 +22,7 @@ _NO_TIMEOUT = 1e6
 
 
 def fit_workers(config: ConfigT, source: Source) -> ConfigT:
-    """A preset's workers are for Atari: they are cut to the cores, and other tasks get none."""
+    """A preset's workers are for Atari: cap them at the core count, and give other tasks none."""
     cores = available_cores()
     return cap_defaults(config, num_workers=cores if cores > 1 and is_game(source.spec) else 0)
 

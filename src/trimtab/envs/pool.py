@@ -30,7 +30,7 @@ def make_pool(source: Source, size: int, seed: int) -> tuple[Any, int | None]:
     """A pool, and the time limit that `PoolEnvs` is to apply in its place.
 
     EnvPool reports a termination on the last allowed step as a truncation. Where its limit is a
-    plain count of steps, that is therefore set one step later.
+    plain count of steps, the pool's limit is therefore set one step later.
     """
     envpool = import_extra("envpool", "envpool")
     family = envpool.registration.registry.specs[source.pool][0].removeprefix("envpool.")
@@ -58,8 +58,8 @@ class PoolEnvs:
             )
         with quirks.quietly():
             spaces = describe(source.name, pool.observation_space, pool.action_space, config)
-        # Otherwise the pool ends its episodes itself, and its own number only keeps an evaluation
-        # from cutting long ones off.
+        # Without `limit`, the pool ends its episodes itself. Its stated limit then only keeps an
+        # evaluation from cutting long episodes off at `STEP_LIMIT`.
         stated = pool.config["max_episode_steps"]
         limit = limit or (stated if STEP_LIMIT < stated < _NO_LIMIT else None)
         self.traits = Traits(

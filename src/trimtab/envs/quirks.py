@@ -89,7 +89,7 @@ def quietly() -> Iterator[None]:
 
 
 def forget_past_episodes(env: Any) -> None:
-    """These two keep their Box2D world, whose contact order depends on the episodes before."""
+    """Rebuild the Box2D world of BipedalWalker and CarRacing, whose contact order carries over."""
     inner = getattr(env, "unwrapped", env)
     if _module(inner).endswith((".box2d.bipedal_walker", ".box2d.car_racing")):
         inner._destroy()

@@ -20,7 +20,7 @@ _HEALTH_CHECK_SECONDS = 90  # Ray may take so long to notice that a node has gon
 
 class Cluster(NamedTuple):
     ray: Any
-    replaced: Callable[[dict[str, int]], None]  # It hears of each worker that was lost.
+    replaced: Callable[[dict[str, int]], None]  # Called after a lost worker has been replaced.
     reserves: bool = True  # Evaluation takes turns with training, so it needs no CPUs of its own.
 
 
@@ -92,7 +92,7 @@ class RayWorkers:
         raise self._failed(worker, cause) from cause
 
     def _replace(self, worker: int) -> None:
-        """The new one reserves no CPU, since the nodes that are left may have none to spare."""
+        """The new worker reserves no CPU, since the remaining nodes may have none to spare."""
         self._ray.kill(self._actors[worker])
         if error := self._started(self._launch(worker, 0)).error:
             raise error

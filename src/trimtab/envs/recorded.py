@@ -1,4 +1,4 @@
-"""Finds the environment of a run or a policy again, and says where the user departs from it."""
+"""Finds a run's or a policy's environment again, and warns if recorded arguments are dropped."""
 
 import contextlib
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ def resolve_recorded(
 ) -> Source:
     """The recorded environment, unless the user replaces it. Importing it is announced.
 
-    Its name stands for it with its arguments. So does its function, when `resuming`.
+    Passing its name again keeps the recorded arguments. So does its function, when `resuming`.
     """
     if isinstance(env, Source):
         return env
@@ -58,14 +58,14 @@ def _passed_again(
     name: str, recorded: dict[str, Any] | None, env: Any, kwargs: Mapping[str, Any] | None
 ) -> Source:
     if kwargs is None and recorded:
-        with contextlib.suppress(UsageError):  # It takes no such arguments, so it is another one.
+        with contextlib.suppress(UsageError):  # Other arguments mean another environment.
             if _bare((source := resolve(env, recorded)).name) == _bare(name):
                 return source
     return resolve(env, kwargs)
 
 
 def is_same_task(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Of two records. A function that is passed again may have another name, as a lambda has."""
+    """Whether two records name one task. Only importable names count: a lambda's may differ."""
     named = first["importable"] and second["importable"]
     renamed = named and _bare(first["name"]) != _bare(second["name"])
     return arguments.same(first, second) and not renamed

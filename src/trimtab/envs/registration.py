@@ -15,17 +15,18 @@ _PACKAGES = {
     "minigrid": r"(MiniGrid|BabyAI)-",
     "panda_gym": r"Panda[A-Z]",
 }
-_FOUND_BY_NAME = ("__main__", "ale_py", "gymnasium", "shimmy")  # Or not to be found at all.
+# Not recorded: the id's name is enough to find these, and `__main__` cannot be found at all.
+_FOUND_BY_NAME = ("__main__", "ale_py", "gymnasium", "shimmy")
 
 
 def known_package(env_id: str) -> str | None:
-    """For an id that is not registered."""
+    """The package that probably provides an id that is not registered."""
     return next((name for name, ids in _PACKAGES.items() if re.match(ids, env_id)), None)
 
 
 def registering_module(spec: EnvSpec) -> str | None:
-    """Gymnasium does not say. It is a module of the user's that names the id in a call of
-    `register`, or else the entry point's, whose package registers it on import."""
+    """Guess the module, since Gymnasium does not record it: a user's module that calls `register`
+    with the id, or else the entry point's module, whose package registers the id on import."""
     call = re.compile(rf"""register\(\s*(id\s*=\s*)?["']{re.escape(spec.id)}["']""".encode())
     installed = (
         sysconfig.get_path("stdlib"),

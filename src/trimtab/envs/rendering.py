@@ -46,7 +46,7 @@ def choose_renderer() -> None:
 
 @functools.cache
 def _working_opengl() -> str | None:
-    """Tried in another process: a library may lack its driver, and a process gets one choice."""
+    """Try backends in a subprocess: one may lack its driver, and a process can choose only once."""
     code = "import mujoco; mujoco.GLContext(1, 1).make_current()"
     for backend, library in (("egl", "EGL"), ("osmesa", "OSMesa")):
         if ctypes.util.find_library(library):

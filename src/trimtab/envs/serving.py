@@ -16,7 +16,7 @@ from trimtab.ray_client import check_version
 
 START_SECONDS = 120  # The least time allowed for imports and for building the environments.
 CLOSE_SECONDS = 5
-Request = tuple[Any, ...] | bytes  # A method of `Envs` with its arguments, or that pickled.
+Request = tuple[Any, ...] | bytes  # An `Envs` method's name and arguments, perhaps pickled.
 
 
 class Reply(NamedTuple):

@@ -1,4 +1,4 @@
-"""From what the user calls an environment to a way of making one."""
+"""Turns the user's id, function or instance into a way of making the environment."""
 
 import importlib
 import inspect
@@ -28,11 +28,11 @@ class Source:
     factory: Callable[..., Any] | None = None
     instance: Any = None
     pool: str | None = None
-    module: str | None = None  # What registers the id, where the name does not say.
+    module: str | None = None  # The module that registers the id, if the name does not include it.
     _stored: dict[str, Any] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        # At once, since an environment may change what it is given.
+        # Store the arguments now, since an environment may change them later.
         object.__setattr__(self, "_stored", arguments.stored(self.kwargs))
 
     def record(self) -> dict[str, Any]:

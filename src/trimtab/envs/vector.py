@@ -33,7 +33,7 @@ def is_vector(env: Any) -> bool:
 
 
 class VectorEnvs:
-    """Where single environments can be reset with a seed we do that; otherwise they autoreset."""
+    """Resets each copy with its own seed where that is possible, and otherwise uses autoreset."""
 
     def __init__(self, source: Source, config: Config, env: Any):
         self._env, self._owned = env, source.instance is None
@@ -80,7 +80,7 @@ class VectorEnvs:
         return found if len(found) == self.traits.size else found[0]
 
     def _with_masks(self, batch: Observations, info: Any, over: np.ndarray) -> Observations:
-        """Also keeps the masks of the episodes that are not `over` [E]."""
+        """Add masks to the batch, and remember those of the episodes that are not `over` [E]."""
         spaces, given = self.traits.spaces, None
         if spaces.has_mask_beside:
             in_info = spaces.mask == "info"
@@ -111,7 +111,7 @@ class VectorEnvs:
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
         spaces = self.traits.spaces
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
-            # They are idle, but are stepped with the rest.
+            # Copies whose episodes ended are idle, but must be reset to step with the rest.
             self.reset(dict.fromkeys(self._ended.nonzero()[0].tolist(), 0))
         if spaces.mask:  # Idle copies step too.
             actions = np.where(active[:, None], actions, masks.first_allowed(spaces, self._masks))
@@ -153,7 +153,7 @@ class VectorEnvs:
 
     def judge(self, index: int, question: goals.Question) -> goals.Answer:
         inner = getattr(self._env, "unwrapped", self._env)
-        if isinstance(inner, AsyncVectorEnv):  # A batch that a copy cannot take would end them all.
+        if isinstance(inner, AsyncVectorEnv):  # A rejected batch would end all its processes.
             raise UsageError(
                 f"hindsight cannot reach into the processes of {self.traits.name}. Pass a single "
                 "environment, and set num_envs and num_workers."

@@ -17,7 +17,7 @@ class Workers(Protocol):
     """`Processes` or `RayWorkers`. They are numbered from 0, and work at the same time."""
 
     def start(self, recipes: Sequence[bytes]) -> dict[int, Reply]:
-        """Each answers with the traits of what its recipe opens."""
+        """Each worker replies with the traits of the environments that its recipe opens."""
 
     def ask(self, requests: Mapping[int, Request]) -> dict[int, Reply]: ...
 
@@ -44,7 +44,7 @@ class WorkerEnvs:
         return self._answers(self._workers.ask(requests))
 
     def _answers(self, replies: Mapping[int, Reply]) -> dict[int, Any]:
-        """All are read before one's error is raised, since a callback may catch that and go on."""
+        """Raise an error only once all replies are in, since a callback may catch it and go on."""
         for reply in replies.values():
             self._cautions.update(reply.cautions)
             if reply.error:

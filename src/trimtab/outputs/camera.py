@@ -19,7 +19,7 @@ from trimtab.evaluation import play
 from trimtab.types import Evaluation
 
 AddFrame = Callable[[np.ndarray], None]
-# From the frames per second, what takes those frames.
+# Takes the frames per second, and gives a context with the function that receives the frames.
 Viewer = Callable[[float], contextlib.AbstractContextManager[AddFrame]]
 
 
@@ -57,7 +57,7 @@ class _Camera(gym.Wrapper):
 
 @dataclasses.dataclass(frozen=True)
 class Episodes:
-    """The first ones that `evaluate` plays with these arguments."""
+    """The first `count` episodes that `evaluate` plays with these arguments."""
 
     count: int = 1
     seed: int = 0
@@ -68,7 +68,7 @@ class Episodes:
 def show(
     policy: Policy, source: Source, episodes: Episodes, viewer: Viewer, highest_rate: float
 ) -> Evaluation | None:
-    """In real time, with frames left out above `highest_rate`. None if the viewer had enough."""
+    """Pass frames to `viewer`, at most `highest_rate` a second. None if the viewer stops early."""
     config, played = policy._spec.for_envs, None
     with _rendering(policy, source) as env:
         rate = rendering.frames_per_second(env)

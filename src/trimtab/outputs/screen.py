@@ -27,7 +27,7 @@ def watch(policy: Policy, source: Source, episodes: Episodes) -> Evaluation | No
 
 @contextlib.contextmanager
 def _window(title: str, rate: float) -> Iterator[AddFrame]:
-    """Not the environment's own, since a policy on pixels needs it to render arrays."""
+    """Open our own window, since a policy on pixels needs the environment to render arrays."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     # SDL would draw with OpenGL, and take the current context from under a simulator.
     os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")

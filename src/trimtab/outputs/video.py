@@ -24,7 +24,7 @@ MP4_RATE = 60
 def film(
     policy: Policy, source: Source, path: Path, episodes: Episodes, seconds: float = math.inf
 ) -> None:
-    """One episode after the other, in real time, for so many seconds at most."""
+    """Write the episodes one after another as a real-time video, at most `seconds` long."""
     path = as_path(path)
     if (suffix := path.suffix.lower()) not in (".mp4", ".gif"):
         raise UsageError(f"A video's name must end in .mp4 or .gif; got {path}.")

@@ -38,23 +38,24 @@ class StudyRun:
     steps: int
     path: Path
     status: str
-    """finished, diverged or failed; after a dry run also new or unfinished."""
+    """This is "finished", "diverged" or "failed", or after a dry run also "new" or "unfinished"."""
     error: str | None
     time: float | None = None
-    """Its budget in seconds."""
+    """This is the run's time budget in seconds, if it has one."""
 
 
 @dataclass(frozen=True)
 class Study:
-    """The result of `study`. You can pass it to `compare` and `report` in place of its folder."""
+    """`study` returns this result. You can pass it to `compare` and `report` as a folder."""
 
     path: Path
+    """This is the study's folder."""
     runs: list[StudyRun]
-    """Each has `agent`, `env`, `seed`, `steps`, `time`, `path`, `status` and `error`."""
+    """Each run has `agent`, `env`, `seed`, `steps`, `time`, `path`, `status` and `error`."""
 
     @property
     def failed(self) -> list[StudyRun]:
-        """The runs that failed or diverged."""
+        """Return the runs that failed or diverged."""
         return [run for run in self.runs if run.status in ("failed", "diverged")]
 
     def __fspath__(self) -> str:
@@ -93,14 +94,14 @@ def study(
         envs: Run on these in place of the file's environments.
         seeds: A number of seeds, or a list of them, in place of the file's.
         seed: The first seed, where `seeds` is a number.
-        steps: The steps of each run. With `time`, it replaces the file's budget.
+        steps: The steps of each run. Giving `steps` or `time` replaces the file's budget.
         time: The time for each run, as in `train`.
         dry_run: Only list the runs.
-        overwrite: Start every run afresh. Each old one stays until its new one has begun to learn.
-        jobs: Processes at once; by default as many as the cores, GPUs or cluster have room for.
+        overwrite: Start every run afresh. An old run is kept until the new one begins to learn.
+        jobs: How many processes run at once; by default all that fit on the cores, GPUs or cluster.
         cpus: The cores for each process; by default one.
         gpus: The share of a GPU for each process; by default a whole one, if this machine has any.
-        vmap: Most seeds that train as one program; by default 1 on a CPU, and on a GPU up to 16.
+        vmap: The most seeds that train as one program; by default 1 on a CPU and 16 on a GPU.
         ray: HOST:PORT of a Ray cluster's head node, or "auto".
         progress: Show progress on standard error.
         track: Send each run to "mlflow" or "wandb" too, as an entry of its own.
@@ -117,7 +118,7 @@ def study(
 
 
 def prepared(jobs: Sequence[Job], where: Placement, track: Any) -> list[Job]:
-    """With their trackers, and checked as far as this machine can."""
+    """Add the trackers to the jobs, and check their environments if they will run here."""
     if (trackers := parse_trackers(track)) is not None:
         jobs = [dataclasses.replace(job, options=job.options | {"track": trackers}) for job in jobs]
     # A cluster's nodes may have environments that this machine lacks.
@@ -134,7 +135,7 @@ def conduct(
     progress: bool = True,
     lasting: bool = False,
 ) -> Study:
-    """With `lasting`, a process trains one run after another."""
+    """Run the jobs that are not done yet. With `lasting`, a process is reused for later runs."""
     root, vmap = RunFolder(out), where.vmap
     if root.path.is_file() or (root.record.exists() and ownership.holds_run(root)):
         raise UsageError(f"{root.path} is a file or a single run. Choose another folder.")

@@ -33,12 +33,12 @@ class Board:
         shown: bool,
         total: int | None = None,
     ):
-        """`jobs` are those still to do, with the `steps` that they have taken so far. With a
-        `total`, the others are added as they start."""
+        """`jobs` are those still to do, with the `steps` that they have taken so far. If
+        `total` is given, further jobs are added as they start."""
         self._jobs = {job.folder: job for job in jobs}
         self._steps, self._total = dict(steps), total or len(jobs) + done
         self._ended = dict.fromkeys(ENDS, 0) | {"finished": done}
-        self._running: dict[str, str] = {}  # Each one's latest result.
+        self._running: dict[str, str] = {}  # The latest result of each running job.
         self._seconds: dict[str, float] = {}
         self._taken = 0
         self._speedometer = Speedometer(_SPEED_SECONDS)
@@ -69,7 +69,7 @@ class Board:
         if kind == "started":
             self._running[folder] = ""
         elif kind == "progress":
-            if not self._taken:  # The speed is not to count the first start-up.
+            if not self._taken:  # Leave the first start-up out of the speed.
                 self._speedometer = Speedometer(_SPEED_SECONDS)
             self._taken += max(0, content[0] - self._steps[folder])
             self._steps[folder], self._running[folder], self._seconds[folder] = content
@@ -112,7 +112,7 @@ class Board:
         return "  ".join(parts)
 
     def _left(self, job: Job, speed: float) -> float:
-        """The seconds that it adds to the study."""
+        """The seconds that this job adds to the study's remaining time."""
         by_steps = max(0, job.steps - self._steps[job.folder]) / speed
         if not job.seconds:
             return by_steps

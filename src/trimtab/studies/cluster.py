@@ -22,7 +22,7 @@ from trimtab.studies.process import Order, UnitProcess
 from trimtab.studies.units import ENDS, Message, Unit
 
 _POLL_SECONDS = 1
-_idle: list[UnitProcess] = []  # On a node, where Ray keeps its worker between a search's tasks.
+_idle: list[UnitProcess] = []  # Kept on a node, since Ray reuses its worker for a search's tasks.
 
 
 class RayRunner:
@@ -58,7 +58,7 @@ class RayRunner:
         return self._jobs or room
 
     def run(self, unit: Unit, slot: int) -> Iterator[Message]:
-        """Ray's own retries would start from the first checkpoint sent, and not from the last."""
+        """Retry here: Ray's own retries would start from the first checkpoint, not the latest."""
         errors, left = self._ray.exceptions, {job.folder: job for job in unit.jobs}
         for retries_left in range(ray_client.RETRIES, -1, -1):
             folders = {folder: self._start_from(job) for folder, job in left.items()}
@@ -108,8 +108,10 @@ class RayRunner:
                     self._last_busy = time.monotonic()
 
     def _finds_node(self, task: Any, timeout: float) -> bool:
-        """Waiting behind the study's own runs does not count. Once one task has given up, those
-        that follow get only a moment, or a study of many runs would wait for days."""
+        """Whether the task gets a node in time. Waiting behind the study's own runs does not count.
+
+        Once a task has timed out, later tasks get only a moment, or a large study would wait days.
+        """
         while not self._ray.wait([task], timeout=_POLL_SECONDS)[0]:
             if self._running:
                 self._last_busy = time.monotonic()

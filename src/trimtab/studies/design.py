@@ -48,7 +48,7 @@ def locate(study: str | os.PathLike[str]) -> Path:
 def read_jobs(
     study: Path | Mapping[str, Any], overrides: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> list[Job]:
-    """From a file or its content. `overrides` replace its agents, envs, seed, seeds and budget."""
+    """Read a file or dict. `overrides` replace its agents, envs, seed, seeds and budget."""
     if not isinstance(study, Path):
         return _jobs(by_setting_name(study, "The study"), overrides, settings)
     table = by_setting_name(read_toml(study), study)

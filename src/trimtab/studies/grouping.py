@@ -14,7 +14,7 @@ from trimtab.training.buffers import buffer_for
 from trimtab.training.group import Group, Lane
 from trimtab.window import seen_spaces
 
-_WORKERS_BYTES = 300 * 10**6  # Of the two processes with a seed's environments.
+_WORKERS_BYTES = 300 * 10**6  # The memory of the two processes that hold a seed's environments.
 _USABLE = 0.8
 
 
@@ -29,7 +29,7 @@ def serve(whole: Unit, listener: signals.Listener, train: Callable[[Job, Lane], 
 
     listener.waiting_for = "the seeds to end their steps and save"
     units = _within_memory(whole)
-    with contextlib.suppress(signals.Interrupted):  # Each seed finds that out itself.
+    with contextlib.suppress(signals.Interrupted):  # Each seed notices the signal itself.
         listener.reclaim()
     for unit in units:
         assert unit.seed_group

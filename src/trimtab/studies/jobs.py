@@ -13,18 +13,18 @@ MAX_RUNS = 10_000
 
 @dataclass(frozen=True)
 class Job:
-    folder: str  # Relative to the study's.
+    folder: str  # Relative to the study's folder.
     config: Config
     env: str
     seed: int
     steps: int
     options: dict[str, Any] = field(default_factory=dict)  # More arguments of `train`.
     labels: dict[str, Any] | None = None  # `agent`, `env`, and the settings `varied` on purpose.
-    modules: tuple[str, ...] = ()  # They register its environments.
+    modules: tuple[str, ...] = ()  # The modules that register its environments.
     overwrite: bool = False  # Its folder holds a run that it is to replace.
     seconds: float | None = None  # Its time budget.
-    edition: int | None = None  # Of its preset, if it joins seeds of an earlier one.
-    bars: tuple[tuple[float, float], ...] = ()  # Shares of its budget, and the least scores there.
+    edition: int | None = None  # Its preset's edition, if it must match seeds that already exist.
+    bars: tuple[tuple[float, float], ...] = ()  # (Budget fraction, score needed to go on) pairs.
 
     @property
     def agent_label(self) -> str:

@@ -47,7 +47,7 @@ class Ledger:
                 )
 
     def begin(self) -> list[Job]:
-        """The jobs as their processes are to get them."""
+        """Clear old failures, and return the jobs in the form that their processes receive."""
         for job in self.todo:
             if job.folder not in self._old:
                 self._folders[job.folder].clear_failure()
@@ -65,7 +65,7 @@ class Ledger:
                 for other, fingerprint in self._old.items():
                     replacement.supersede(self._folders[other], fingerprint)
         elif kind == "failed" and self._is_old(key):
-            self.found[key] = Standing("failed", 0, content)  # Which is no fault of that run's.
+            self.found[key] = Standing("failed", 0, content)  # The old run is not marked as failed.
         elif kind == "failed":
             folder.write_failure(job.agent_label, job.env_label, job.seed, content)
 

@@ -59,7 +59,7 @@ class LocalRunner:
 
 
 def _idlest(number: int) -> list[int]:
-    """With a choice, keep off the cores to which another study or container is pinned."""
+    """The least busy cores, to avoid those to which another study or container is pinned."""
     cores = allowed_cores()
     if number < len(cores):
         loads = dict(enumerate(psutil.cpu_percent(0.1, percpu=True)))

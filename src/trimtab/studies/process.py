@@ -23,7 +23,7 @@ class Order:
 
 
 def read_order(descriptor: int) -> Order:
-    """Without a buffer: a thread that waits inside one can crash Python as it exits."""
+    """Read unbuffered: a thread that is blocked in a buffered read can crash Python at exit."""
 
     def read(size: int) -> bytes:
         content = b""
@@ -52,7 +52,7 @@ class UnitProcess:
             )
 
     def accepts(self, order: Order) -> bool:
-        """Whether it has outlasted its last unit, and takes this one as its next."""
+        """Take `order` as the next one if the process is alive and idle, and say whether it did."""
         if self.idle and self._process.poll() is not None:
             self.kill()
         if accepted := self.idle:

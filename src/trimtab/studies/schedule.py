@@ -31,7 +31,7 @@ def run_all(
 ) -> None:
     """`take` gets every message, on this thread. A signal stops the units, and is then raised.
 
-    A unit is asked for only when a slot is free, so it may depend on what `take` has had.
+    A unit is asked for only when a slot is free, so it may depend on the messages so far.
     """
     waiting = iter(units)
     inbox: queue.SimpleQueue[Message | Exception | int] = queue.SimpleQueue()  # Or a free slot.

@@ -27,7 +27,7 @@ class Standing(NamedTuple):
     status: str  # new, unfinished, finished, diverged or failed.
     step: int = 0
     error: str | None = None
-    seed_group: tuple[int, ...] | None = None  # Of the last time that it trained in one.
+    seed_group: tuple[int, ...] | None = None  # Its `vmap` group when it last trained, if any.
 
 
 def standing(job: Job, folder: RunFolder) -> Standing:
@@ -62,8 +62,8 @@ def _records_in(parent: Path) -> Iterator[dict[str, Any]]:
 
 
 def like_siblings(jobs: Sequence[Job], root: Path) -> list[Job]:
-    """Defaults are fitted to a run's length, so seeds that are added to longer ones, or start
-    beside an extension, take them from the seeds that are there."""
+    """Give jobs the fitted defaults of the seeds that are already in their folder. Defaults depend
+    on a run's length, so seeds added to longer or extended runs would otherwise differ."""
     changes: dict[str, dict[str, Any]] = {}
     for job in jobs:
         if (parent := job.folder.rpartition("/")[0]) not in changes:
@@ -79,7 +79,7 @@ def like_siblings(jobs: Sequence[Job], root: Path) -> list[Job]:
 
 
 def in_earlier_folders(jobs: Sequence[Job], root: Path) -> list[Job]:
-    """A study that was begun with long names simply cut off goes on in those folders."""
+    """Keep using an older study's folders, whose long names were cut off without a hash."""
 
     @functools.cache
     def owner(parent: str) -> tuple[Any, Any]:
@@ -118,7 +118,7 @@ def _difference(job: Job, record: dict[str, Any]) -> str | None:
     kwargs = (job.options.get("eval_env_kwargs") or {}) if own else None
     pairs["eval_env_kwargs"] = _both_kwargs(evaluation, kwargs)
     settings = job.config.to_dict()
-    del settings["kernels"]  # A run may go on with other ones.
+    del settings["kernels"]  # A run may continue with other kernels.
     if (annealed := settings.pop("anneal_steps", None)) is not None:
         settings["anneal_steps"] = max(annealed, record["steps"])  # An extension stretches it.
     had, inherited = _settings(record), job.config._shapes if record.get("init_from") else ()
@@ -140,7 +140,7 @@ def _both_kwargs(record: dict[str, Any], kwargs: dict[str, Any] | None) -> tuple
 
 
 def _settings(record: dict[str, Any]) -> dict[str, Any]:
-    """With those that were added since, at the values that leave them off."""
+    """The recorded settings, plus any that were added since, at values that turn them off."""
     return recorded_config(record).to_dict()
 
 
@@ -149,7 +149,7 @@ def _defaults(config: Config) -> dict[str, int]:
 
 
 def _chosen_before(job: Job, record: dict[str, Any]) -> str | None:
-    """A setting that the job leaves at its default, and the run was given another value for."""
+    """A setting that the job leaves at its default, but that the user set in the recorded run."""
     recorded, defaults = _settings(record), _defaults(job.config)
     firsts = (one.get("before", {}).get("steps") for one in record["resumes"])
     steps = next(filter(None, firsts), record["steps"])

@@ -1,4 +1,4 @@
-"""Stops a run early where it falls short of a bar. The run decides that itself, wherever it is."""
+"""Stops a run early if its score is below a threshold, or bar. The run's own process decides."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from trimtab.studies.jobs import Job
 
 
 def share_of(job: Job, step: Any, seconds: Any) -> Any:
-    """How much of its budget it has used. The rounding lets a tenth of the steps be 0.1."""
+    """The fraction of the budget used. It is rounded, so that a tenth of the steps gives 0.1."""
     return round(max(step / job.steps, seconds / job.seconds if job.seconds else 0), 2)
 
 

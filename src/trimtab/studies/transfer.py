@@ -14,7 +14,7 @@ class Update(NamedTuple):
 
 
 def _listing(path: Path) -> dict[str, tuple[int, int, int]]:
-    """Of the run's own files and its log. Hidden ones are writes that are not whole yet."""
+    """The inode, time and size of the run's files and log. Hidden files are unfinished writes."""
     folder = RunFolder(path)
     ours = [file for file in (*ownership.written(folder), folder.log) if file.name[0] != "."]
     stats = {file: file.stat() for file in ours if file.exists()}
@@ -42,9 +42,9 @@ class Changes:
 
 
 def apply(update: Update, folder: RunFolder, staged: bool = False) -> None:
-    """In the order in which a run writes, so that the copy too can be resumed at any moment.
+    """Write files in the order that a run does, so that the copy can be resumed at any moment.
 
-    A `staged` run leaves the one in the folder as it is, and only adds to its log.
+    With `staged`, the run already in the folder is left as it is, and only its log grows.
     """
     target = folder.staged() if staged else folder
     last = {"checkpoint/state.safetensors": 1, folder.record.name: 2}

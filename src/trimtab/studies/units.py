@@ -12,16 +12,16 @@ from trimtab.studies.standing import Standing
 class Unit:
     jobs: tuple[Job, ...]
     seed_group: tuple[int, ...] | None = None  # The lanes of a `vmap`; finished seeds keep theirs.
-    may_split: bool = False  # Into smaller groups, if this one would not fit into memory.
+    may_split: bool = False  # It may become smaller groups if it would not fit into memory.
     lasting: bool = False  # Its process stays for the next unit, with all that it has compiled.
 
 
 class Message(NamedTuple):
-    folder: str  # The job's.
+    folder: str  # The job's folder.
     kind: str
-    """started; progress, with the step, the result and the seconds; warning, with its text; files,
-    with the contents of those that changed and the names of all; works, once it has saved what it
-    learned; and one of finished, stopped, interrupted and failed, with its cause."""
+    """The kinds, with their content: "started"; "progress" (step, result and seconds); "warning"
+    (text); "files" (a `transfer.Update`); "works", once the run has saved what it learned; and one
+    of `ENDS`, of which "failed" has the cause."""
     content: Any = None
 
 
@@ -31,7 +31,7 @@ ENDS = ("finished", "stopped", "interrupted", "failed")
 def make_units(
     jobs: Sequence[Job], standings: Mapping[str, Standing], width: int, may_split: bool = False
 ) -> list[Unit]:
-    """Seeds that have trained in a group stay in it, since its size is part of their numbers."""
+    """Seeds that have trained in a group stay in it, since its size affects their exact results."""
     if width == 1:
         return [Unit((job,)) for job in jobs]
     siblings: dict[str, list[Job]] = {}
@@ -49,7 +49,7 @@ def make_units(
                 left = [job for job in left if job.seed not in group]
         for start in range(0, len(left), width):
             members = tuple(left[start : start + width])
-            # A `vmap` over one seed only costs.
+            # A `vmap` over one seed only adds overhead.
             seeds = tuple(job.seed for job in members) if members[1:] else None
             units.append(Unit(members, seeds, may_split))
     return units

@@ -26,7 +26,7 @@ Tell = Callable[[Message], None]
 
 
 def main() -> None:
-    # Copies, which the user's code and its child processes can neither read nor print to.
+    # Private copies of stdin and stdout, which the user's code and its children cannot use.
     orders, messages = os.dup(0), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -126,7 +126,7 @@ def _log(folder: RunFolder) -> TextIO:
 def _train_or_resume(
     job: Job, folder: RunFolder, listener: signals.Listener, supervisor: Any, is_copy: bool
 ) -> None:
-    """A copy may hold files without a run.json, if its first transfer was cut short."""
+    """A folder copied to a node may lack run.json, if its first transfer was cut short."""
     from trimtab.envs.source import import_user_module
     from trimtab.training import launch
     from trimtab.training.assembly import Options

@@ -1,4 +1,4 @@
-"""MLflow and Weights & Biases, behind one interface. Their own variables say where they send to."""
+"""One interface to MLflow and Weights & Biases. Their environment variables choose the server."""
 
 import contextlib
 import os
@@ -17,19 +17,19 @@ _MLFLOW_BATCH, _MLFLOW_PARAMS, _MLFLOW_LONGEST = 1000, 100, 250
 
 
 class Client(Protocol):
-    """Making one opens the run's entry, or goes on with it."""
+    """Creating a client opens the run's entry in the tracker, or continues an existing one."""
 
     where: str
 
     def log(self, rows: list[dict[str, Any]]) -> None:
-        """Takes from the list what it has sent."""
+        """Send the rows, and remove those that were sent from the list."""
 
     def end(self, status: str, files: Sequence[Path] | None) -> None: ...
 
 
 class MLflow:
     def __init__(self, entry: Mapping[str, Any]):
-        # Its own retries take minutes. The relay makes more.
+        # MLflow's own retries take minutes, and the relay retries anyway.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
         import mlflow
@@ -88,7 +88,7 @@ class MLflow:
 
 
 def _for_mlflow(name: str) -> str:
-    """It takes few signs in a name, and none that could be read as another path."""
+    """MLflow allows few special characters in a name, and nothing that reads as another path."""
     parts = (re.sub(r"[^\w .-]|^\.|^$", "_", part) for part in name.replace(":", ".").split("/"))
     return "/".join(parts)[:_MLFLOW_LONGEST]
 
@@ -106,7 +106,7 @@ class WeightsAndBiases:
             settings=wandb.Settings(console="off", init_timeout=30),
         )
         run.config.update(entry["settings"], allow_val_change=True)
-        # Its own step may never fall, and ours does when a run goes back to a checkpoint.
+        # W&B's own step may never decrease, but ours does when a run goes back to a checkpoint.
         run.define_metric("*", step_metric="step")
         self.where = str(Path(run.dir).parent) if run.offline else str(run.url)
 
@@ -116,7 +116,7 @@ class WeightsAndBiases:
         rows.clear()
 
     def end(self, status: str, files: Sequence[Path] | None) -> None:
-        for file in files or ():  # Copies, since `save` only links, and offline sends them later.
+        for file in files or ():  # Copy them: `save` only links, and offline runs upload later.
             self._run.save(shutil.copy(file, self._run.dir), self._run.dir, policy="now")
         self._run.summary["status"] = status
         self._run.finish(exit_code=int(status not in ("finished", "stopped")))

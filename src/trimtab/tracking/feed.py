@@ -23,7 +23,7 @@ _OF_THE_RUN = ("agent", "seed", "steps", "time", "init_from")
 
 
 def parse_trackers(track: Any) -> tuple[str, ...] | None:
-    """None leaves a resumed run with those that it had."""
+    """The trackers' names. None means that a resumed run keeps the trackers it had."""
     if track is None:
         return None
     words = (
@@ -37,7 +37,7 @@ def parse_trackers(track: Any) -> tuple[str, ...] | None:
 
 
 def describe(record: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's entry, from its run.json."""
+    """What a tracker needs to open a run's entry, from the run's run.json."""
     labels, env = record.get("study") or {}, record["env"]
     group = f"{labels.get('agent', record['agent'])} on {labels.get('env', env['name'])}"
     settings = {name: record.get(name) for name in _OF_THE_RUN} | {"env": env["name"]}

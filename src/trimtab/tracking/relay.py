@@ -1,4 +1,4 @@
-"""The process that talks to a tracker. It reads an entry, rows of metrics and an end, as JSON."""
+"""The process that talks to a tracker. It reads JSON lines: the run, its metrics and its status."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ _LONGEST_ERROR = 300
 def main() -> None:
     signals.ignore()  # The run has yet to save, and to say how it ended.
     replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Clients print.
+    os.dup2(2, 1)  # Keep what clients print out of the replies.
     inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
 
     def read() -> None:
@@ -60,7 +60,7 @@ def main() -> None:
 def _collect(
     inbox: queue.SimpleQueue[dict[str, Any]], rows: list[dict[str, Any]], seconds: float
 ) -> dict[str, Any] | None:
-    """Add to the rows for so long, or until the end comes, which it returns."""
+    """Append incoming rows for `seconds`. If the run's final message comes first, return it."""
     until = time.monotonic() + seconds
     with contextlib.suppress(queue.Empty):
         while "status" not in (message := inbox.get(timeout=max(0, until - time.monotonic()))):

@@ -25,7 +25,7 @@ from trimtab.tuning.search import FRESH, Search
 from trimtab.tuning.space import Space, read_space
 
 MAX_TRIALS = 1_000
-_SEED_OFFSET = 1_000_000  # From the first fresh seed to that of the trials.
+_SEED_OFFSET = 1_000_000  # The trials' seed is the first fresh seed plus this.
 
 
 def tune(
@@ -53,20 +53,21 @@ def tune(
 ) -> Tuning:
     """Search for one agent's settings on one environment, and write the best to `best.toml`.
 
-    The best trials and the untuned settings then train on fresh seeds, and those decide. Calling it
-    again continues the search. The arguments that are not listed here are those of `study`.
+    The best trials and the untuned settings then train on fresh seeds, which decide the winner.
+    Calling `tune` again continues the search. Arguments that are not listed here are the same as in
+    `study`.
 
     Args:
         search: A study's TOML file with a `[search]` table, or a dict with the same content.
             Without that table, the agent's learning rates, discount and exploration are searched.
         out: The search's folder; by default `runs/<its name>`.
-        trials: How many there are to be in all.
-        finalists: How many of the best train on the fresh seeds.
+        trials: The total number of trials, including those of earlier calls.
+        finalists: How many of the best trials train on the fresh seeds.
         score: How a run's curve becomes its score, as in `compare`. The settings `metric` and
             `lower_is_better` say which curve.
         stop_early: Stop trials that lag behind the earlier ones.
-        agent: Tune this one in place of the file's agent.
-        env: Tune on this one in place of the file's environment.
+        agent: The agent to tune, in place of the file's.
+        env: The environment to tune on, in place of the file's.
         seeds: The number of fresh seeds, or a list of them, in place of the file's.
     """
     trials = parse("trials", trials, least=1, most=MAX_TRIALS)
@@ -117,7 +118,7 @@ def _read(
 
 
 def _for_trials(job: Job) -> Job:
-    """Evaluated at each tenth, as a run with a time is anyway."""
+    """The job with the trials' seed and, by default, ten evaluations, as a timed run has anyway."""
     config = job.config
     if isinstance(config.eval_every, Default) and not job.seconds:
         config = config.replace(eval_every=max(1, job.steps // 10))

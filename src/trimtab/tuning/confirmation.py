@@ -28,7 +28,7 @@ UNTUNED, PRESET = "untuned", "preset"
 
 
 def entrants(start: Job, finalists: Sequence[Trial]) -> dict[str, dict[str, Any]]:
-    """The searched settings of each. The preset's own values enter too, if the file has others."""
+    """The settings to confirm, by label. The preset's are included if the file changed them."""
     ours, theirs = start.config.to_dict(), _preset(start).to_dict()
     usual = {name: theirs[name] for name in finalists[0].settings if theirs[name] != ours[name]}
     found = {trial.label: trial.settings for trial in finalists}
@@ -60,7 +60,7 @@ def conclude(
     fresh: Study,
     rule: ScoreRule,
 ) -> Tuning:
-    """`given` has the file's settings, without those that a search adds for its own ends."""
+    """Write best.toml and return the result. `given` is the job before the search adapted it."""
     root, config = fresh.path.parent, given.config
     comparison = compare(
         *(run.path for run in fresh.runs),
@@ -82,7 +82,7 @@ def conclude(
 
 
 def _winner(found: Findings) -> str:
-    """One that lost no seed comes first. In a tie nothing has been gained by tuning."""
+    """The best mean among the entrants that lost the fewest seeds. The untuned one wins a tie."""
     return max(
         found.scores,
         key=lambda one: (
@@ -98,7 +98,7 @@ def _preset(job: Job) -> Config:
 
 
 def _chosen(job: Job, config: Config) -> dict[str, Any]:
-    """The settings that are not the preset's. Giving a default's own value fixes it."""
+    """The settings that differ from the preset's, or that fix a value it would fit to the run."""
     usual = _preset(job).to_dict()
     return {
         name: value

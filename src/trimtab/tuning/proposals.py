@@ -1,6 +1,6 @@
 """Asks Optuna for the next trial's settings.
 
-Its study is made anew from the trials each time, so a search has no state but its folder.
+The Optuna study is rebuilt from the trials each time, so a search has no state but its folder.
 """
 
 import contextlib

@@ -10,16 +10,18 @@ from trimtab.display import markup
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
-    """The result of `tune`. Printing it shows the comparison on fresh seeds, and the verdict."""
+    """`tune` returns this result. Printing it shows the fresh seeds' comparison and the verdict."""
 
     path: Path
+    """This is the search's folder."""
     settings: dict[str, Any]
-    """What best.toml holds. They are keyword arguments of `train`, with the budget."""
+    """These are the winner's settings and budget from best.toml, as arguments for `train`."""
     confirmed: bool
-    """Whether those beat the untuned settings on the fresh seeds, by a significant margin."""
+    """This is true if `settings` beat the untuned ones significantly on the fresh seeds."""
     comparison: Comparison
+    """This compares the best trials with the untuned settings on the fresh seeds."""
     trials: list[dict[str, Any]]
-    """The rows of trials.csv."""
+    """These are the rows of trials.csv: each trial's number, status, step, score and settings."""
     _summary: list[str]
 
     def __repr__(self) -> str:

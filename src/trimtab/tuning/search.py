@@ -26,7 +26,7 @@ from trimtab.tuning.trials import ENDED, Trial, bars, read_trial
 
 SEARCH_FORMAT = Format("search", version=1)
 BEST, TABLE, FRESH = "best.toml", "trials.csv", "fresh"
-_MOST_FAILURES = 3  # Before any trial has worked.
+_MOST_FAILURES = 3  # The search gives up after this many, unless a trial has worked.
 
 
 class Search:
@@ -34,7 +34,7 @@ class Search:
         """All trials have the seed of `start`, so that only their settings tell them apart."""
         self._root, self._file, self._space, self._rule = root, root / "search.json", space, rule
         self._definition = json.loads(json.dumps(_definition(start, space, rule), default=repr))
-        self._failures = 0  # Since this start.
+        self._failures = 0  # Failures in earlier calls of `tune` do not count.
         stored = self._stored(start.seed)
         self.start = dataclasses.replace(start, seed=stored["seed"])
         self.trials = [self._read(*one) for one in enumerate(stored["trials"])]
@@ -60,7 +60,7 @@ class Search:
         return read_trial(number, settings, self.start, self._root, self._rule)
 
     def run(self, count: int, stop_early: bool, where: Placement, progress: bool) -> None:
-        """Up to so many trials in all. One that was cut short or failed gets another try."""
+        """Run trials until there are `count`. An interrupted or failed trial gets another try."""
         again = [trial for trial in self.trials if trial.status not in ENDED]
         total, done = max(count, len(self.trials)), len(self.trials) - len(again)
         if done < total:
@@ -115,7 +115,7 @@ class Search:
         return max(self._failures, blind) >= _MOST_FAILURES
 
     def best(self, count: int) -> list[Trial]:
-        """Of those that finished, with no two alike."""
+        """The `count` best finished trials, no two of which have the same settings."""
         scored = [(t.score, -t.number, t) for t in self.trials if t.score is not None]
         unique: dict[str, Trial] = {}
         for _, _, trial in sorted(scored, reverse=True):

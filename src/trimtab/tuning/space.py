@@ -28,7 +28,7 @@ class Range:
 @dataclass(frozen=True)
 class Choices:
     values: tuple[Any, ...]
-    ordered: bool  # Numbers are, so that a good one speaks for its neighbours.
+    ordered: bool  # True for numbers, so that a good value makes its neighbours more likely.
 
 
 Space = dict[str, Range | Choices]
@@ -88,7 +88,7 @@ def _spread(low: float, high: float) -> dict[str, Any]:
 
 
 def _usual(config: Config) -> dict[str, Any]:
-    """Only numbers that this agent reads, so that all trials share one compiled program."""
+    """The default space: numbers that this agent uses, so all trials share one compiled program."""
     rate = _spread(1e-4, 5e-3)
     if isinstance(config, OffPolicyConfig):
         learned, noisy = config.entropy == "learned", config.exploration in ("gaussian", "ou")

@@ -30,7 +30,7 @@ class Trial:
     settings: dict[str, Any]  # The searched ones.
     status: str = "unfinished"  # Or one of `ENDED`, or failed.
     step: int = 0
-    score: float | None = None  # If it finished. Like the rungs', it is higher where better.
+    score: float | None = None  # Set if it finished. Here and in `rungs`, higher is better.
     rungs: dict[float, float] = field(default_factory=dict)
     error: str | None = None
 
@@ -70,12 +70,12 @@ def read_trial(number: int, settings: dict[str, Any], start: Job, root: Path, ru
 
 
 def _signed(curve: Curve, job: Job) -> Curve:
-    """With the metric in place of the return, such that higher is better."""
+    """The curve with the metric in place of the return, signed so that higher is better."""
     name = metrics.column(job.config.metric)
     steps, values = curve.steps, curve.returns
     if name != metrics.RETURN:
         steps, values = curve.metrics.get(name, NO_POINTS)
-    if metrics.is_success(name):  # An evaluation that is silent on it has failed.
+    if metrics.is_success(name):  # An evaluation that reports no success counts as 0.
         known = dict(zip(steps, values, strict=True))
         steps, values = curve.steps, np.array([known.get(step, 0.0) for step in curve.steps])
     times = None if curve.wall_times is None else np.interp(steps, curve.steps, curve.wall_times)
@@ -89,7 +89,7 @@ def _score(curve: Curve, rule: str) -> float:
 
 
 def bars(others: Sequence[Trial]) -> tuple[tuple[float, float], ...]:
-    """At each rung, the upper quartile of the latest trials that reached it."""
+    """The score needed at each rung: the upper quartile of the latest trials that reached it."""
     reached = {r: [trial.rungs[r] for trial in others if r in trial.rungs] for r in RUNGS}
     return tuple(
         (rung, float(np.quantile(own[-_LATEST:], 1 - _KEPT)))

@@ -37,7 +37,7 @@ def write_action(op: Graph, model: Any, outputs: str, mask: str | None) -> str:
 
 
 def _scores(op: Graph, model: Any, outputs: str) -> str:
-    """An off-policy actor's outputs, or what a greedy critic's say of each action."""
+    """An off-policy actor's outputs or, for a greedy policy, the critic's value of each action."""
     if not (model.greedy and isinstance(model.head, Categorical)):
         return outputs
     chances = op("Softmax", op("Reshape", outputs, [0, model.choices, -1]), axis=2)
@@ -57,7 +57,7 @@ def _mode(op: Graph, head: Head, x: str) -> str:
     size, k = head.size, head.components
     match head.name:
         case "categorical":
-            # Padding repeats an element's last logit, and the first of equals wins.
+            # Padding repeats an element's last logit, and ArgMax picks the first in a tie.
             logits = op("Gather", x, padded_columns(head.counts)[0], axis=1)
             return op("ArgMax", logits, axis=2, keepdims=0)
         case "logistic_mixture":
@@ -79,13 +79,13 @@ def _mode(op: Graph, head: Head, x: str) -> str:
 
 
 def _heaviest(op: Graph, logits: str, means: str, size: int) -> str:
-    """Both are [B, A, K]."""
+    """The mean of each mixture's most likely component. `logits` and `means` are [B, A, K]."""
     chosen = op("GatherElements", means, op("ArgMax", logits, axis=2), axis=2)
     return op("Reshape", chosen, [-1, size])
 
 
 def _rounded_inwards(bound: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """A bound in float32, never outside a float64 space that has any float32 inside it."""
+    """Round a bound to float32 towards the `other` bound, so it stays inside a float64 space."""
     rounded = bound.astype(np.float32)
     outside = (rounded - bound) * (other - bound) < 0
     return np.where(outside, np.nextafter(rounded, other.astype(np.float32)), rounded)

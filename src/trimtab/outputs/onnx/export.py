@@ -31,11 +31,16 @@ def export(
     *,
     stack_frames: bool = False,
 ) -> Path:
-    """Write the deterministic policy as ONNX, with its normaliser and action scaling.
+    """Write the deterministic policy as ONNX, and return the file's path.
 
-    Each part of the observation is an input with a batch axis. The output is `action`. A policy
-    with a history or a recurrent state also takes `state` and returns `next_state`. With
-    `stack_frames`, that state holds the earlier frames too.
+    The graph includes the normaliser and the action scaling. Each part of the observation is an
+    input with a batch axis. The output is `action`. A policy with a history or a recurrent state
+    also takes `state` and returns `next_state`.
+
+    Args:
+        policy: A `Policy`, or the path of a run folder or a policy file.
+        path: The file to write. Its name must end in `.onnx`.
+        stack_frames: Make the graph take only the newest frames, and keep earlier ones in `state`.
     """
     path = as_path(path)
     if path.suffix.lower() != ".onnx":

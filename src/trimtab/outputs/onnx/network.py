@@ -17,7 +17,7 @@ from trimtab.window import MEMORY
 def actor_outputs(
     op: Graph, parts: Sequence[Part], seen: Mapping[str, str], networks: Networks, actor: Any
 ) -> tuple[str, str | None]:
-    """Also the next recurrent state, if there is one. `seen` names each part's values."""
+    """The actor's outputs and any next recurrent state. `seen` names each part's graph value."""
     flat = (part for part in parts if part.kind in ("vector", "discrete"))
     vectors = [_vector(op, part, seen[part.name], actor.normalizer) for part in flat]
     images = {p.name: _image(op, p, seen[p.name]) for p in parts if p.kind == "image"}

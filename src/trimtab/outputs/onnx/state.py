@@ -1,6 +1,6 @@
 """The part of the graph that does what a `Window` does, with its state as one row of floats.
 
-That row starts with a 1 once an episode has begun. So a row of zeros starts one.
+The row's first value is 1 once an episode has begun, so a row of zeros starts a new episode.
 """
 
 from collections.abc import Mapping

@@ -18,7 +18,7 @@ MOST_CLIPS, SECONDS = 12, 10
 
 
 def clips(judged: list[Curve], found: Findings) -> str:
-    """For each agent and environment, `best.safetensors` of the seed with the best evaluation."""
+    """For each agent and environment, film the best policy of the seed with the best evaluation."""
     import_extra("imageio_ffmpeg", "video")
     runs = grouped([curve for curve in judged if curve.folder and len(curve.steps)])
     sign = metrics.signed(1, found.lower_is_better)

@@ -18,7 +18,7 @@ _SUCCESS = metrics.column(metrics.SUCCESS)
 
 
 def diagnose(logs: Mapping[Curve, Log], found: Findings) -> list[str]:
-    """One for each agent, environment and finding, with the figures of the first seed it fits."""
+    """One line per agent, environment and finding, with the figures of the first affected seed."""
     rules: list[Callable[[Curve, Log], str | None]] = [
         _never_rewarded,
         _runaway,
@@ -96,7 +96,7 @@ def _at_bounds(curve: Curve, log: Log) -> str | None:
 
 
 def _improving(curve: Curve, log: Log, found: Findings) -> str | None:
-    """A short run has too few evaluations to tell, and many training episodes."""
+    """Use the evaluations or, in a run too short to have enough, the training episodes."""
     name = metrics.column(found.metric)
     evaluated = curve.metrics.get(name, NO_POINTS)
     if name == metrics.RETURN:

@@ -41,7 +41,7 @@ _PANEL, _LEFT, _GAP, _TOP, _BELOW, _LEGEND_ROW = (3.9, 2.5), 0.85, 0.2, 0.35, 0.
 def write_all(
     folder: Path, exhibits: Sequence[Exhibit], estimates: Sequence[Aggregate], agents: Sequence[str]
 ) -> None:
-    """Each as SVG, PDF and PNG."""
+    """Write each figure as SVG, PDF and PNG."""
     taken: set[str] = set()
 
     def write(name: str, figure: Figure) -> None:
@@ -73,7 +73,7 @@ def _look(index: int) -> dict[str, Any]:
 
 
 def _curves(title: str, panels: Sequence[Panel], agents: Sequence[str]) -> Figure:
-    """`agents` lists all in the report, so that each has one look throughout."""
+    """`agents` lists every agent in the report, so that each keeps its colour in all figures."""
     shown = [agent for agent in agents if any(agent in panel.lines for panel in panels)]
     width = len(panels) * (_LEFT + _PANEL[0]) + _GAP
     entry = 0.6 + 0.075 * max(len(shortened(agent)) for agent in shown)
@@ -99,7 +99,7 @@ def _draw(axes: Any, panel: Panel, agents: Sequence[str]) -> None:
             axes.plot(real.x, real.mean, ":", color=pen["color"])
         points = [thinned(np.column_stack([line.x, line.y])) for line in lines]
         mean = band(lines)
-        # Thin also where the seeds share no stretch: a thick line is always a mean of all.
+        # Seeds are thin lines even if there is no mean: a thick line is always the mean of all.
         seeds = LineCollection(
             points, colors=pen["color"], linewidths=0.5, alpha=0.35 if mean else 1
         )

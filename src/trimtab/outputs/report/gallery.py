@@ -35,13 +35,13 @@ _DIAGNOSTICS = {
     "value_bias": "Value bias",
 }
 _MOST_METRICS = 12
-_POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 20_000, 40, 200  # Of each diagnostic.
+_POINTS_IN_ALL, _FEWEST_POINTS, _MOST_POINTS = 20_000, 40, 200  # Limits for each diagnostic.
 
 
 class Exhibit(NamedTuple):
     section: str
     env: str
-    name: str  # Of its files, after the environment's.
+    name: str  # In its files' names, this follows the environment's name.
     panels: list[Panel]
 
 

@@ -19,7 +19,7 @@ from trimtab.outputs.report.logs import read_logs
 from trimtab.paths import as_path
 from trimtab.runs import files
 
-_MOST_UNFOLDED = 2  # Environments, in the diagnostics.
+_MOST_UNFOLDED = 2  # With more environments than this, their diagnostics are folded.
 _NOTES = {
     LEARNING: "Thick lines are means over seeds, unsmoothed, where all of them have data. A cross "
     "marks where a seed diverged or failed. A band needs three seeds. Point at a chart for values.",
@@ -50,11 +50,14 @@ def report(
     tag: str | None = None,
     video: bool = False,
 ) -> Path:
-    """Write verdicts, findings, curves and diagnostics to the HTML file `out`, and return its path.
+    """Write verdicts, findings, curves and diagnostics to one HTML file, and return its path.
 
-    `figures` is a folder that also gets each figure as SVG, PDF and PNG. With `video`, the page
-    shows each agent's best policy, for which the runs' environments are imported. The other
-    arguments are those of `compare`.
+    Arguments that are not listed here are the same as in `compare`.
+
+    Args:
+        out: The HTML file to write.
+        figures: A folder in which to write each figure too, as SVG, PDF and PNG.
+        video: Show a video of each agent's best policy. This imports the runs' environments.
     """
     path, folder = as_path(out), None if figures is None else as_path(figures)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():

@@ -13,7 +13,7 @@ _UNSET = "the default"
 
 
 def last_evaluations(curves: list[Curve]) -> Table:
-    """Only where there is a success to show."""
+    """A table of the last evaluations' success and return, for the runs that report success."""
     success = metrics.column(metrics.SUCCESS)
     rows = [
         [
@@ -32,7 +32,7 @@ def last_evaluations(curves: list[Curve]) -> Table:
 
 
 def settings(curves: list[Curve]) -> Table:
-    """A setting that only some agents have is no difference between the others."""
+    """A table of the settings that differ. Agents that lack a setting are ignored for it."""
     curves = [curve for curve in curves if curve.settings]
     if len(curves) == 1:
         own = {name: curves[0].settings[name] for name in sorted(curves[0].foreign)}
@@ -47,7 +47,7 @@ def settings(curves: list[Curve]) -> Table:
     tasks: dict[str, list[Curve]] = {}
     for curve in curves:
         tasks.setdefault((curve.task or "").partition(" ")[0], []).append(curve)
-    for name, own_curves in tasks.items():  # A study may have named each variant of one.
+    for name, own_curves in tasks.items():  # A study may label each variant of a task.
         values = {curve: _arguments(curve, own_curves) for curve in own_curves}
         said = {setting for setting, _ in rows}
         for row in _differences(values, lambda curve: curve.env):
