@@ -1,1 +1,1 @@
-"""Learners and the policy."""
+"""The two families of agents, their compiled calls, and the policy."""

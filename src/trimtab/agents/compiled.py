@@ -46,8 +46,8 @@ class CompiledAgent:
         return backend.compile_update(function, self.agent.serial, donated)
 
     def learn(self, due: int, in_group: bool = False) -> Any:
-        """The call that does this many updates. Mostly one serves for any number, but XLA runs a
-        rollout's update half as long again inside a loop or a branch."""
+        """The compiled call that does `due` updates. Usually one serves for any number, but a
+        rollout gets its own, since XLA runs its update 50% slower inside a loop or a branch."""
         fixed = due if self.model.config._whole_blocks and not self.agent.serial else None
         if (fixed, in_group) not in self._learners:
             call = functools.partial(self._learn, fixed)
@@ -59,7 +59,7 @@ class CompiledAgent:
         return self._kind(with_numbers(self.model, numbers))
 
     def init(self, numbers: Array, seed: int, weights: Any) -> tuple[Any, Any]:
-        """Operation by operation, since agents share those, where a program would be their own."""
+        """Run without `jit`: agents share compiled operations, but not a compiled program."""
         with jax.default_device(backend.host()):
             return backend.to_numpy(self._init(numbers, np.uint32(seed), weights))
 
@@ -100,7 +100,7 @@ class CompiledAgent:
     ) -> State:
         """`counts` holds the updates done so far, and those to do now.
 
-        A group shares it: with a counter per seed, `vmap` would never skip a delayed update.
+        A group shares them: with a counter per seed, `vmap` would never skip a delayed update.
         """
         agent, training = self._agent(numbers), state.training._replace(updates=counts[0])
         state = agent.observe(State(training, state.buffer), block, rows)

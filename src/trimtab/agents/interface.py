@@ -23,7 +23,7 @@ class State(NamedTuple):
 
 
 class Model(Protocol):
-    """Pure functions of the weights, which are a named tuple of the family's own."""
+    """Pure functions of the weights. Each family has its own named tuple of weights."""
 
     config: Any
     spaces: Spaces
@@ -35,7 +35,7 @@ class Model(Protocol):
         """Weights of the right shapes from another run, made ready to start this one."""
 
     def evaluated(self, training: Any) -> Any:
-        """The weights of a training state that a policy gets."""
+        """The weights that a `Policy` gets from this training state."""
 
     def policy_weights(self, weights: Any) -> Any:
         """The part of the weights that acting needs. It has `net` and `normalizer`."""
@@ -65,22 +65,22 @@ class Agent(Protocol):
     def act(
         self, actor: Any, carry: Any, observations: Observations, first: Array, random: Array
     ) -> tuple[Array, Array, Any]:
-        """Exploring actions [E, A], the draws behind them that `observe` takes, and the carry.
+        """Return exploring actions [E, A], the raw samples that `observe` stores, and the carry.
 
-        `first` [E] marks where noise starts afresh, as in a new episode, and `random` the warm-up.
+        `first` [E] marks where the noise restarts, as in a new episode. `random` marks the warm-up.
         """
 
     def draws_for(self, actions: np.ndarray) -> np.ndarray:
-        """On the host: the draws that stand for actions which `act` did not choose."""
+        """On the host, convert actions that `act` did not choose into raw samples to store."""
 
     def cut_episodes(self, state: State, cut: Array) -> State:
         """End the open episodes of these environments [E], as a time limit would have."""
 
     def observe(self, state: State, block: Transitions, rows: Array) -> State:
-        """Store a block's first rows. Its other rows are not valid."""
+        """Store the first `rows` rows of a block. Its other rows are padding."""
 
     def update(self, state: State, pace: Array) -> State:
-        """One update, at this share of the learning rates."""
+        """Do one update, with the learning rates multiplied by `pace`."""
 
     def diagnostics(self, state: State) -> Metrics: ...
 
@@ -90,7 +90,7 @@ def numbers_of(config: Config) -> np.ndarray:
 
 
 def with_numbers(model: T, numbers: Array) -> T:
-    """The model as compiled code sees it: its config holds these traced values."""
+    """A copy of the model whose config holds these traced values as its numeric settings."""
     traced: Any = copy.copy(model)
     values = dict(zip(traced.config._numbers(), numbers, strict=True))
     traced.config = traced.config._unchecked(values)
@@ -100,7 +100,7 @@ def with_numbers(model: T, numbers: Array) -> T:
 def shared(
     build: Callable[[Config, Spaces, NetworkFactory | None], T],
 ) -> Callable[[Config, Spaces, NetworkFactory | None], T]:
-    """Runs that differ only in their numbers get the same compiled functions, traced once.
+    """Cache `build`, so that runs that differ only in numeric settings share compiled functions.
 
     A user's network is never shared, since its function may read anything.
     """

@@ -1,4 +1,4 @@
-"""All that a step brings to a compiled call is one message of bytes, and so is the reply."""
+"""Packs a step's inputs to a compiled call into one message of bytes, and likewise the reply."""
 
 import struct
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from trimtab.types import Array, Observations, Transitions
 
 
 class Messages:
-    """`size` environments, in blocks of `length` steps. On the host a carry stays bytes."""
+    """For `size` environments and blocks of `length` steps. The host keeps the carry as bytes."""
 
     def __init__(self, spaces: Spaces, size: int, length: int, numbers: Array, carry: Any):
         flags, observations = np.zeros(size, bool), spaces.zeros(size)
@@ -42,7 +42,7 @@ class Messages:
         return as_words((actions, draws, jnp.isnan(actions).sum(dtype=np.int32), carry))
 
     def read_reply(self, reply: bytes) -> tuple[np.ndarray, np.ndarray, bool, bytes]:
-        """The actions, the draws, whether those are numbers, and the carry."""
+        """The actions, the raw samples, whether the actions are free of NaN, and the carry."""
         both, at = np.ndarray(self._both, np.float32, reply), self._nans_at
         return both[0], both[1], not any(reply[at : at + 4]), reply[at + 4 :]
 
@@ -51,19 +51,19 @@ class Messages:
         return to_bytes((numbers, struct.pack("fi", pace, len(steps)), steps, padding))
 
     def read_learn(self, message: Array) -> tuple[Array, Array, Array, Transitions]:
-        """The numbers, the pace, the number of steps, and their block."""
+        """The numeric settings, the learning-rate factor, the number of steps, and the block."""
         block = message[byte_size(self._learn) :].reshape(self._length, -1)
         return *from_bytes(self._learn, message), from_bytes(self.no_step, block)
 
     def request(
         self, updates: int, due: int, to_learn: bytes | None, to_act: bytes | None
     ) -> bytes:
-        """For a mailbox: both messages, of which one is blank. Its blocks are single steps."""
+        """A mailbox request: both messages, one of them blank. A block here is a single step."""
         head = struct.pack("ii?", updates, due, to_act is not None)
         return head + (to_learn or bytes(self.learn_size)) + (to_act or bytes(self.act_size))
 
     def next_request(self, mailbox: Array, reply: Array) -> Any:
-        """Whether there is one; the counts; whether to act; and both messages as they are read."""
+        """Whether a request came, its update counts, whether to act, and its parsed messages."""
         block = jax.tree.map(lambda x: x[None], self.no_step)
         layout = np.int32(0), np.int32(0), np.False_, (*self._learn, block), self._act
         more, (updates, due, acts, to_learn, to_act) = exchange(mailbox, reply, layout)

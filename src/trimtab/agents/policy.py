@@ -44,14 +44,14 @@ class CompiledModel:
         def value(numbers: Array, weights: Any, batch: Observations) -> Array:
             return with_numbers(model, numbers).value(weights, batch)
 
-        # No number changes a shape or a deterministic action, although some are read.
+        # No numeric setting changes a shape or a deterministic action, so placeholders will do.
         self._plain = plain = with_numbers(model, [1.0] * len(structure._numbers()))
         self.action, self.next_memory = jax.jit(plain.action), jax.jit(plain.next_memory)
         self.sample, self.value = jax.jit(sample), jax.jit(value)
 
     @functools.cached_property
     def template(self) -> Any:
-        """The weights' structure, shapes and types, without their memory."""
+        """The weights' structure, shapes and types, found without allocating them."""
         return jax.eval_shape(lambda: self._plain.init(backend.key(0, Stream.INITIALIZATION)))
 
 
@@ -65,11 +65,11 @@ class PolicySpec:
         self, config: Config, spaces: Spaces, network: NetworkFactory | None, env: dict[str, Any]
     ):
         self.config, self.spaces, self.network, self.env = config, spaces, network, env
-        self.sensed = spaces.without(config.critic_only)  # What the policy asks for.
+        self.sensed = spaces.without(config.critic_only)  # The parts that the policy observes.
         self.seen = seen_spaces(spaces, config)
         # Whether it needs more than the latest observation.
         self.has_state = self.seen.without([MASK]).parts != spaces.parts
-        # Whatever precision training used, so that an export can give the same actions.
+        # Always float32, whatever training used, so that an export can give the same actions.
         self.compiled = _compile_model(config.replace(precision="float32"), self.seen, network)
         self.numbers = numbers_of(config)
 
@@ -79,16 +79,16 @@ class PolicySpec:
 
     @property
     def for_envs(self) -> Config:
-        """The settings with which to open environments for it."""
+        """The settings with which to open environments for this policy."""
         return self.config.replace(num_workers=0, action_masks=bool(self.spaces.mask))
 
     def window(self, given: Spaces, size: int) -> Window:
-        """The policy's own, which holds nothing that only critics see."""
+        """A `Window` for acting, without the parts that only critics see."""
         return Window(given, self.seen.without(self.config.critic_only), size)
 
     @property
     def per_step(self) -> Spaces:
-        """What the policy asks for, if it also stacks the frames itself."""
+        """The spaces of one step's observation, for a policy that stacks the frames itself."""
         steps = ATARI_STACK if self.env.get("atari") else self.config.frame_stack
         return newest_frames(self.sensed, steps)
 
@@ -101,13 +101,13 @@ class PolicySpec:
 
 
 class Policy:
-    """Maps observations to actions in the environment's own action space, on the CPU.
+    """A policy maps observations to actions in the environment's action space, on the CPU.
 
-    Get one from `Run.policy`, `Event.policy` or `trimtab.load`.
+    Get one from `Run.policy`, `Event.policy`, `Learner.policy` or `trimtab.load`.
     """
 
     step: int
-    """The training step at which these weights were taken."""
+    """This is the training step at which these weights were taken."""
 
     def __init__(self, spec: PolicySpec, weights: Any, step: int):
         self._spec, self._weights = spec, backend.to_host(weights)
@@ -122,11 +122,16 @@ class Policy:
         seed: int | None = None,
         action_mask: Any = None,
     ) -> Any:
-        """The action for one observation, or the actions for a batch.
+        """Return the action for one observation, or the actions for a batch.
 
-        With `sample`, a stochastic policy draws its action and a deterministic one adds
-        `exploration_sigma` noise. The same `seed` gives the same draw. `action_mask` is for a
-        policy whose environment gave its masks beside the observation.
+        Args:
+            observation: An observation as the environment gives it, or a batch of them.
+            sample: Draw a random action. A stochastic policy samples its distribution, a
+                deterministic one adds `exploration_sigma` noise, and a greedy one is ε-greedy with
+                `eval_epsilon`.
+            seed: The seed for `sample`. The same seed gives the same draw.
+            action_mask: The allowed actions, for a policy whose environment gave its masks beside
+                the observation.
         """
         if self._spec.has_state:
             raise UsageError(
@@ -137,10 +142,15 @@ class Policy:
         return _in_space(self._spec.spaces, self._act(batch, _draw_seed(sample, seed)), single)
 
     def start(self, *, sample: bool = False, seed: int | None = None) -> Callable[..., Any]:
-        """A function for one episode. Call it once per step, with that step's observation.
+        """Start an episode, and return a function that maps each step's observation to an action.
 
-        It keeps the policy's history, its recurrent state and its stack of frames, so it takes only
-        the newest frame. Given batches, it plays as many episodes in lockstep.
+        Call that function once per step. It keeps the policy's history, recurrent state and stack
+        of frames, so it takes only the newest frame. Given batches, it plays one episode per row,
+        in lockstep. It also takes `action_mask`.
+
+        Args:
+            sample: Draw random actions, as when the policy is called with `sample`.
+            seed: The seed for `sample`. The same seed gives the same draws.
         """
         given = self._spec.per_step
         acting = Acting(self, given, _draw_seed(sample, seed))
@@ -152,7 +162,7 @@ class Policy:
         return act
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that `trimtab.load` reads."""
+        """Write the policy to a file that `trimtab.load` reads."""
         spec = self._spec
         metadata = {
             "agent": spec.config.name,
@@ -181,7 +191,7 @@ class Policy:
         return float(values[0]) if single else values
 
     def _first_values(self, batch: Observations) -> np.ndarray:
-        """With a state, as at an episode's first step."""
+        """The values of a batch. A policy with memory takes each as an episode's first step."""
         spec, size = self._spec, _size(batch)
         seen = Window(spec.spaces, spec.seen, size).view(batch, np.ones(size, bool))
         return np.array(spec.compiled.value(spec.numbers, self._weights, seen))

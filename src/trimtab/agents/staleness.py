@@ -1,4 +1,4 @@
-"""Past weights, at which a gradient is taken as an asynchronous worker's would have been."""
+"""Keeps past weights, to simulate the stale gradients of asynchronous workers."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from trimtab.types import Array
 
 
 class Past(NamedTuple):
-    params: Any  # Each array has a first axis as long as the lag, which is a ring.
+    params: Any  # Each array's first axis is a ring buffer, as long as the lag.
     oldest: Array
 
 
@@ -20,7 +20,7 @@ def init(params: Any, lag: int) -> Past | None:
 
 
 def exchanged(past: Past | None, params: Any) -> tuple[Any, Past | None]:
-    """The params of a lag ago, and the past with these in their place."""
+    """Return the oldest params, and the ring buffer with `params` in their place."""
     if past is None:
         return params, None
     rings, i = past

@@ -1,4 +1,4 @@
-"""Some presets have other values on Atari's games, where those for vectors would learn nothing."""
+"""The values that some presets take on Atari, where their values for vectors would not learn."""
 
 import contextlib
 import re
@@ -22,8 +22,8 @@ _NETWORK = (
 )
 _NATURE = PRESETS["dqn-nature"].changes
 
-# The papers' gradients are sums over B steps, and ours are means. So ours take 1/B of a bound on
-# the gradient's norm, and 1/B² of an ε under RMSProp's root.
+# The papers' gradients are sums over B steps, and ours are means. So we divide their bound on the
+# gradient's norm by B, and their ε inside RMSProp's root by B².
 ON_ATARI: dict[str, dict[str, Any]] = {
     "ppo": {name: _PAAC[name] for name in _NETWORK}
     | dict(
@@ -82,7 +82,7 @@ ON_ATARI: dict[str, dict[str, Any]] = {
 
 
 def preset_for(agent: str, env: Any, settings: Mapping[str, Any]) -> Any:
-    """The preset as it is on this environment, unless the user's settings contradict that."""
+    """The preset, with its Atari values on an Atari game unless the settings conflict with them."""
     plain = preset(agent)
     if isinstance(env, str) and _GAME.search(env.strip()) and plain.name in ON_ATARI:
         with contextlib.suppress(UsageError):

@@ -13,7 +13,7 @@ from trimtab.errors import UsageError
 
 BUDGET = ("steps", "time")
 DEFAULT_STEPS = 1_000_000
-UNLIMITED = MAX_COUNT  # The steps of a run that only has a time.
+UNLIMITED = MAX_COUNT  # The step limit of a run that has only a time budget.
 _LONGEST = 365 * 86_400
 _NUMBER = r"\d+\.?\d*|\.\d+"
 _UNITS = {"d(?:ays?)?": 86_400, "h(?:(?:ou)?rs?)?": 3_600, "m(?:in(?:ute)?s?)?": 60}
@@ -51,7 +51,7 @@ def parse_time(value: Any) -> float:
 
 
 def parse_budget(steps: Any, time: Any) -> tuple[int, float | None]:
-    """The steps and the seconds. Either may be None, for one that the user left out."""
+    """Return the steps and the seconds. Either argument is None if the user left it out."""
     seconds = None if time is None else parse_time(time)
     if steps is None:
         return UNLIMITED if seconds else DEFAULT_STEPS, seconds
@@ -59,12 +59,12 @@ def parse_budget(steps: Any, time: Any) -> tuple[int, float | None]:
 
 
 def has_used(record: Mapping[str, Any], seconds: float | None) -> bool:
-    """Whether it was the clock that ended a finished run, and `seconds` gives it no more."""
+    """Whether a finished run ended on its time budget, and `seconds` does not extend that."""
     return bool(seconds and record["step"] < record["steps"] and seconds <= (record["time"] or 0))
 
 
 def overlaid(*tables: Mapping[str, Any]) -> dict[str, Any]:
-    """Later tables override earlier ones, and one with steps or a time replaces both."""
+    """Merge tables, later over earlier. A table with steps or a time replaces the whole budget."""
     merged: dict[str, Any] = {}
     for table in tables:
         if any(name in table for name in BUDGET):
@@ -74,7 +74,7 @@ def overlaid(*tables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_duration(seconds: float) -> str:
-    """As `parse_time` reads it."""
+    """Format seconds as a duration that `parse_time` reads, such as 1h30m."""
     minutes, rest = divmod(round(seconds, 1 if seconds < 10 else None), 60)
     parts = {"h": minutes // 60, "m": minutes % 60, "s": rest}
     return "".join(f"{count:g}{unit}" for unit, count in parts.items() if count) or "0s"

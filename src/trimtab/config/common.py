@@ -13,7 +13,7 @@ from trimtab.config.fields import Default, number, parse, setting
 from trimtab.config.synonyms import suggest_setting
 from trimtab.errors import UsageError
 
-# Compiled code reads none of these, and `resume` takes new ones.
+# Compiled code reads none of these settings, and `resume` may change them.
 _OF_THE_RUN = (
     *("eval_every", "eval_episodes", "eval_sample", "eval_num_envs", "eval_max_steps"),
     *("log_every", "checkpoint_every", "diagnostics_every", "num_workers", "worker_timeout"),
@@ -34,15 +34,17 @@ _SHAPES = (
 @dataclass(frozen=True, kw_only=True)
 class Config:
     family: ClassVar[str]
+    """The family of agents: "off-policy" or "on-policy"."""
     _whole_blocks: ClassVar[bool]  # Whether it updates only once a block of steps is full.
     # What `init_from` cannot change: these decide the weights' shapes, or what they mean.
     _fixed_by_weights: ClassVar[tuple[str, ...]] = (
         *_SHAPES,
         *("normalize_rewards", "normalize_observations"),
     )
-    _shapes: ClassVar[tuple[str, ...]] = _SHAPES  # Those that it brings, unless the user sets them.
+    _shapes: ClassVar[tuple[str, ...]] = _SHAPES  # Copied from `init_from` unless given.
 
     name: str = "custom"
+    """The name of the preset that these settings started from, or "custom"."""
 
     gamma: float = number(0.99, "Discount per step.", least=0, most=1)
     normalize_observations: bool = setting(
@@ -154,7 +156,7 @@ class Config:
         ]
 
     def _check_complete(self) -> None:
-        """Before learning: whether the user has given what a preset has to leave open."""
+        """Before learning, raise an error if a setting that the user must supply is missing."""
 
     def _misfit(self, actions: Actions, space: Any) -> str | None:
         """Why the agent cannot take these actions, which Gymnasium calls `space`."""
@@ -183,14 +185,14 @@ class Config:
         return self.anneal or self.cooldown > 0
 
     def _pace(self, step: int, spent: float = 0.0) -> float:
-        """The share of the learning rates that is left, once this share of the time is spent."""
+        """The learning-rate factor at this step, when the share `spent` of the time is used."""
         if not self.anneal_steps:
             return 1.0
         left = max(0.0, 1 - max(spent, step / self.anneal_steps))
         return left if self.anneal else min(1.0, 0.1 + 0.9 * left / self.cooldown)
 
     def _discount(self, pace: float) -> float:
-        """The one that it learns with, while this share of the learning rates is left."""
+        """The discount to learn with while the learning rates are multiplied by `pace`."""
         return self.gamma
 
     @property
@@ -200,11 +202,11 @@ class Config:
 
     @property
     def _acting_lag(self) -> int:
-        """The blocks by which the acting weights are behind. With any, updates overlap steps."""
+        """How many blocks the acting weights lag behind. Above 0, updates overlap collection."""
         raise NotImplementedError
 
     def _updates_between(self, start: int, step: int) -> int:
-        """The updates that follow a block, from the steps at its start and its end."""
+        """The number of updates due after a block that runs from step `start` to `step`."""
         raise NotImplementedError
 
     def _numbers(self) -> dict[str, Any]:
@@ -218,7 +220,7 @@ class Config:
         }
 
     def _structure(self) -> Self:
-        """What decides the compiled code. Arithmetic on any other setting fails."""
+        """A copy with only what shapes compiled code. The rest is `...`, so arithmetic fails."""
         unread = (name for name in _NEVER_COMPILED if hasattr(self, name))
         return self._unchecked(dict.fromkeys([*unread, *self._numbers()], ...))
 
@@ -234,7 +236,7 @@ class Config:
         return [field.name for field in fields if "number" in field.metadata or field.name in also]
 
     def _changed(self, settings: Mapping[str, Any], also: Collection[str] = ()) -> Self:
-        """For a learner that has begun: only numbers can change, and the settings `also`."""
+        """Change settings during training. Only numeric ones and those in `also` may change."""
         config, free = self.replace(**settings), self._changeable(also)
         for name in settings:
             if name not in free and getattr(config, name) != getattr(self, name):
@@ -248,7 +250,7 @@ class Config:
         return [field for field in dataclasses.fields(cls) if field.metadata]
 
     def replace(self, /, **settings: Any) -> Self:
-        """A copy with some settings changed."""
+        """Return a copy with the given settings changed and validated."""
         known = self.to_dict()
         for name in settings:
             if name not in known:
@@ -257,11 +259,12 @@ class Config:
         return dataclasses.replace(self, **settings)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every setting by name, ready for JSON."""
+        """Return every setting by name, ready for JSON."""
         return {field.name: getattr(self, field.name) for field in self._settings()}
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any], name: str = "custom") -> Self:
+        """Return a config with these settings, and the family's defaults for all others."""
         return cls(name=name).replace(**settings)
 
 

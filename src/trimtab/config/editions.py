@@ -1,4 +1,4 @@
-"""A preset that is tuned gets better values over time. Its older runs keep those that they had."""
+"""Earlier values of the presets that are tuned over time, so that older runs keep theirs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from trimtab.config.common import Config
 from trimtab.config.fields import Default
 from trimtab.config.presets import preset, recorded_config
 
-# Oldest first, each with all its changes to a preset that is never tuned.
+# Editions are oldest first. Each is a base preset that is never tuned, and all changes to it.
 _EARLIER: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "sprint": [
         (
@@ -51,7 +51,7 @@ def edition(agent: str, number: int) -> Config:
 
 
 def in_edition_of(record: Mapping[str, Any], config: Config) -> Config:
-    """These settings as they were meant when that run began, with the preset's values of then."""
+    """`config`, with the preset's values as they were when the recorded run began."""
     name, number = config.name, record.get("edition", 1)
     if record["agent"] != name:
         return config
@@ -59,13 +59,13 @@ def in_edition_of(record: Mapping[str, Any], config: Config) -> Config:
         return _without_atari(record, config) if name in ON_ATARI else config
     now, then = preset(name).to_dict(), edition(name, number).to_dict()
     had = recorded_config(record).to_dict()
-    # A value that the run has too was chosen, though it has since become the preset's.
+    # If the run already has the preset's new value, the user chose it, so it stays.
     left = (key for key, value in config.to_dict().items() if had[key] != value == now[key])
     return config.replace(**{key: then[key] for key in left})
 
 
 def _without_atari(record: Mapping[str, Any], config: Config) -> Config:
-    """A run may have begun on a game before its preset had values for those."""
+    """Take the Atari values out of `config` if the run began before its preset had them."""
     plain, ours = preset(config.name).to_dict(), config.to_dict()
     had, theirs = recorded_config(record).to_dict(), ON_ATARI[config.name]
     left = [key for key in theirs if had[key] != ours[key] == theirs[key]]

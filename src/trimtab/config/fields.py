@@ -30,7 +30,7 @@ class Inherited(Default):
 
 
 class Balanced(float):
-    """Updates per step that the user did not choose. With a time budget, they are measured."""
+    """Updates per step that the user did not choose. A time budget fits them to measured speed."""
 
 
 def setting(default: Any, help: str, **bounds: float) -> Any:

@@ -33,7 +33,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def as_toml(value: Any) -> str:
-    """TOML has no null, so None is "auto", as a setting takes it."""
+    """Format a value as TOML. TOML has no null, so None becomes "auto", which settings accept."""
     if isinstance(value, Mapping):
         pairs = (f"{as_toml(str(key))} = {as_toml(inner)}" for key, inner in value.items())
         return f"{{{', '.join(pairs)}}}"

@@ -21,7 +21,10 @@ _CLONING_UPDATES = 20_000
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(Config):
-    """A frozen, validated set of settings. Start from `trimtab.preset(name)` and `replace` some."""
+    """This holds an off-policy agent's settings, which are frozen and validated.
+
+    Start from `trimtab.preset(name)`, and change settings with `replace`.
+    """
 
     family: ClassVar[str] = "off-policy"
     _whole_blocks: ClassVar[bool] = False
@@ -268,7 +271,7 @@ class OffPolicyConfig(Config):
 
     @property
     def _demonstrated(self) -> int:
-        """The transitions of each batch that come from demonstrations. They are its last."""
+        """How many transitions of each batch are demonstrations. They come last in the batch."""
         if self.offline or not self.demonstrations:
             return self.batch_size * self.offline
         return max(1, round(self.demonstration_share * self.batch_size))

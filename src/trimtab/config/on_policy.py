@@ -13,7 +13,10 @@ _SHAPES = ("shared_network", "activation", "recurrent", "recurrent_size")
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicyConfig(Config):
-    """A frozen, validated set of settings. Start from `trimtab.preset(name)` and `replace` some."""
+    """This holds an on-policy agent's settings, which are frozen and validated.
+
+    Start from `trimtab.preset(name)`, and change settings with `replace`.
+    """
 
     family: ClassVar[str] = "on-policy"
     _whole_blocks: ClassVar[bool] = True

@@ -1,4 +1,4 @@
-"""Every agent, as changes to another one. No other code looks at an agent's name."""
+"""Every agent, as changes to another one. No learning code looks at an agent's name."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -208,7 +208,7 @@ PRESETS = {
         tau=1,
         delay=2_500,
         optimizer="rmsprop",
-        optimizer_epsilon=0.01 / 32**2,  # Its gradient is a sum over the batch, and ours a mean.
+        optimizer_epsilon=0.01 / 32**2,  # The paper sums over the batch, and we average.
         critic_lr=2.5e-4,
         epsilon=0.1,
         epsilon_steps=Default(1_000_000),
@@ -315,7 +315,10 @@ PRESETS = {
 
 
 def preset(name: str) -> Any:
-    """A named agent's `OffPolicyConfig` or `OnPolicyConfig`. Case does not matter; `_` is `-`."""
+    """Return the `OffPolicyConfig` or `OnPolicyConfig` of a named agent.
+
+    Case does not matter in the name, and `_` is the same as `-`.
+    """
     key = str(name).strip().lower().replace("_", "-")
     if key not in PRESETS:
         raise UsageError(f"Unknown agent {name!r}.{suggest(key, PRESETS)} See `trimtab agents`.")

@@ -34,7 +34,7 @@ _OURS = {
 
 
 def suggest_setting(word: str, valid: Collection[str]) -> str:
-    """Like `suggest`. The word and the valid ones are all names, or all flags."""
+    """Like `suggest`, with synonyms. `word` and `valid` are either all names or all flags."""
     meant = _OURS.get(word.lstrip("-").replace("-", "_"), ())
     spelled = [f"--{name.replace('_', '-')}" if word.startswith("--") else name for name in meant]
     if found := [repr(name) for name in spelled if name in (*valid, "steps")]:

@@ -142,6 +142,6 @@ class GaussianMixture(NamedTuple):
         return -(jnp.exp(self.log_weights) * log_probs).sum(1)
 
     def kl(self, other: "GaussianMixture") -> Array:
-        """An upper bound: the divergence of the component and the draw together."""
+        """An upper bound: the KL of the joint distributions of component and sample."""
         terms = self.log_weights - other.log_weights + self.components.kl(other.components)
         return (jnp.exp(self.log_weights) * terms).sum(1)

@@ -14,19 +14,19 @@ MOST_GROUPS = 256
 
 
 def masked(logits: Array, mask: Array | None) -> Array:
-    """Logits or values [B, N], with none of the chance and none of the gradient where mask is 0."""
+    """Give logits or values [B, N] zero probability and zero gradient where the mask is 0."""
     return logits if mask is None else jnp.where(mask, logits, _IMPOSSIBLE)
 
 
 def uniform_choice(shares: Array, mask: Array) -> Array:
-    """For shares [B] that are uniform in [0, 1], a uniform index [B] among those allowed [B, N]."""
+    """Turn uniform numbers [B] in [0, 1] into uniform indices [B] that the mask [B, N] allows."""
     ranks = jnp.cumsum(mask, axis=1, dtype=jnp.int32)
     wanted = jnp.minimum((shares * ranks[:, -1]).astype(jnp.int32) + 1, ranks[:, -1])
     return (ranks < wanted[:, None]).sum(1).astype(jnp.float32)
 
 
 def padded_columns(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Where each element's logits lie [A, max(counts)], and which of those places are real."""
+    """The columns [A, max(counts)] of each element's logits, and which of them are not padding."""
     sizes, values = np.array(counts)[:, None], np.arange(max(counts))[None]
     return np.cumsum(sizes, axis=0) - sizes + np.minimum(values, sizes - 1), values < sizes
 
@@ -86,7 +86,7 @@ class LogisticMixture(NamedTuple):
         means, scales = self.means[:, :, None], self.scales[:, :, None]
         first, last = first[..., None], last[..., None]
         has_low, has_high = first > 0, last < np.reshape(self.counts, (1, -1, 1, 1)) - 1
-        # σ(high) − σ(low) = σ(high) σ(−low) (1 − exp(low − high)), which cancels nothing.
+        # σ(high) − σ(low) = σ(high) σ(−low) (1 − exp(low − high)), which avoids cancellation.
         log_masses = (
             jnp.where(has_high, jax.nn.log_sigmoid((last + 0.5 - means) / scales), 0)
             + jnp.where(has_low, jax.nn.log_sigmoid((means - first + 0.5) / scales), 0)
@@ -97,7 +97,7 @@ class LogisticMixture(NamedTuple):
     def _grouped(self) -> tuple[Categorical, np.ndarray]:
         """The distribution over groups of values, and the groups' sizes [1, A, N]."""
         number = min(max(self.counts), MOST_GROUPS)
-        # The end values hold the tails, so they stay alone.
+        # The end values hold the tails, so each is a group of its own.
         edges = np.array(
             [[[0, *np.linspace(1, max(n - 1, 1), number - 1).round(), n] for n in self.counts]]
         )

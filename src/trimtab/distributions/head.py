@@ -53,7 +53,7 @@ class Head:
             "full_gaussian": (size, size * (size + 1) // 2),
             "gaussian_mixture": (k + k * size, k * size),
         }[self.name]
-        # Components start side by side across [-1, 1]. Equal ones would stay equal.
+        # Components start spread across [-1, 1], since identical ones would stay identical.
         self.offsets = np.linspace(-1, 1, 2 * k + 1, dtype=np.float32)[1::2]
 
     def _log_sigma(self, spreads: Array) -> Array:
@@ -95,7 +95,7 @@ class Head:
         )
 
     def action(self, draws: Array) -> Array:
-        """What the action space is given. It clips whatever lies beyond its bounds."""
+        """Turn samples into actions. The action space later clips them to its bounds."""
         return jnp.tanh(draws) if self.name == "squashed_gaussian" else draws
 
     def draws_for(self, actions: np.ndarray) -> np.ndarray:
@@ -105,7 +105,7 @@ class Head:
 
 
 class Heads:
-    """One for each part of a Dict or a Tuple. It reads all locations, and then all spreads."""
+    """A `Head` for each part of a Dict or Tuple. All the locations come before all the spreads."""
 
     def __init__(self, heads: Sequence[Head]):
         self.heads = heads
@@ -130,7 +130,7 @@ class Heads:
 
 
 def head_for(config: OnPolicyConfig, space: Actions) -> Head | Heads:
-    """Among several parts, `distribution` is for those that it fits, if there are any."""
+    """With several parts, `distribution` applies to those it fits. It must fit at least one."""
     if not isinstance(space, ActionTree):
         return Head(config, space)
     parts = [part for _, part in leaves(space)]

@@ -20,7 +20,7 @@ class Distribution(Protocol):
         """[B]"""
 
     def entropy(self, key: Array) -> Array:
-        """[B]. The key serves those that have to estimate it."""
+        """The entropy [B]. Distributions with no closed form use the key to estimate it."""
 
     def kl(self, other: Self) -> Array:
         """KL(self ‖ other) [B]."""

@@ -50,9 +50,9 @@ def call(
     in_place: dict[int, int] | None = None,
     **attributes: Any,
 ) -> Any:
-    """From a pytree of arrays to one shaped like `expected`.
+    """Call a kernel on a pytree of arrays, and return a pytree shaped like `expected`.
 
-    `in_place` maps the numbers of arguments to those of the results that overwrite them.
+    `in_place` maps the indices of arguments to the indices of the results that overwrite them.
     """
     leaves, structure = jax.tree.flatten(expected)
     results = _CALL.bind(

@@ -30,7 +30,7 @@ class Stack(NamedTuple):
 class Operands(NamedTuple):
     """What one network of a call works on."""
 
-    parts: list[Array]  # Of its input, side by side, each [B, ...].
+    parts: list[Array]  # The parts of its input, each [B, ...], to be concatenated.
     params: Any  # For each layer, a list of arrays.
 
 
@@ -50,7 +50,7 @@ def _attributes(stack: Stack) -> dict[str, Any]:
 
 
 def _values(stack: Stack, networks: list[Operands], all_values: bool) -> list[list[Array]]:
-    """For each network its outputs, after all else that the gradients need if that is asked for."""
+    """Each network's outputs, preceded with `all_values` by what the backward pass needs."""
 
     def expected(parts: list[Array], params: list[list[Array]]) -> list[Any]:
         shapes: list[tuple[int, ...]] = []
@@ -73,7 +73,7 @@ def _values(stack: Stack, networks: list[Operands], all_values: bool) -> list[li
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Wanted:
-    """The gradients that somebody reads. Of a critic, an actor needs only the action's."""
+    """Which gradients are needed. An actor needs only a critic's gradient for the action."""
 
     parts: tuple[bool, ...]
     params: bool

@@ -25,7 +25,7 @@ def library() -> Any:
 
 
 def instruction_sets() -> list[str]:
-    """Those that the library has for this processor. It uses the first."""
+    """The library's instruction sets that this processor supports. The library uses the first."""
     names = itertools.takewhile(bool, map(library().trimtab_instruction_set, itertools.count()))
     return [name.decode() for name in names]
 
@@ -41,13 +41,13 @@ def obstacle() -> str | None:
 
 
 def slow_path_notice(kernels: str) -> str | None:
-    """For a user who trains on a CPU with this setting, if it had to settle for XLA."""
+    """The notice for a run on a CPU that had to fall back to XLA, or None."""
     cause = kernels == "auto" and obstacle()
     return f"Training on XLA, which is slower. {cause}" if cause else None
 
 
 def use_cores(spared: int = 0) -> None:
-    """All but `spared` of the process's cores. The kernels' threads never change a result.
+    """Give the kernels all but `spared` of the process's cores. This never changes a result.
 
     PJRT_NPROC is how JAX's users limit its threads.
     """

@@ -17,16 +17,16 @@ class Mailbox:
         self._library = library()
         self._pointer = self._library.trimtab_new_mailbox()
         self.address = np.array([self._pointer], np.uint64).view(np.uint32)
-        """For `exchange`. The call must end before this object does."""
-        # At exit, a call may still be ending.
+        """The argument for `exchange`. The compiled call must end before this object is freed."""
+        # The mailbox is not freed at exit, when a call may still be using it.
         weakref.finalize(self, self._library.trimtab_delete_mailbox, self._pointer).atexit = False
 
     def post(self, message: bytes) -> bool:
-        """Returns whether a call has to be started, since none is serving."""
+        """Queue a message. Returns True if no compiled call is running, so one must be started."""
         return self._library.trimtab_post(self._pointer, message, len(message))
 
     def collect(self, size: int) -> bytes | None:
-        """The reply to the last message, once all are done, or None if that takes a while."""
+        """Wait for all messages to be handled and return the last reply, or None on a timeout."""
         reply = ctypes.create_string_buffer(size)
         return reply.raw if self._library.trimtab_collect(self._pointer, reply, size) else None
 
@@ -35,5 +35,5 @@ class Mailbox:
 
 
 def exchange(address: Array, reply: Any, message: Any) -> tuple[Array, Any]:
-    """Inside the call: whether there is a next message, and that, shaped like `message`."""
+    """In compiled code, send `reply`. Returns (whether more came, arrays shaped like `message`)."""
     return call("exchange", (address, reply), (jax.ShapeDtypeStruct((), bool), message))

@@ -11,7 +11,7 @@ from trimtab.types import Array
 
 
 def adam(params: Any, gradients: Any, state: Any, rate: Array) -> tuple[Any, Any]:
-    """The params after a step of `optax.scale_by_adam()` at this rate, and its next state."""
+    """Take a step of `optax.scale_by_adam()` at this rate. Returns the params and the state."""
     count = optax.safe_increment(state.count)
     params, mu, nu = _change(
         "adam",

@@ -15,7 +15,7 @@ from trimtab.types import Array
 def step(recurrence: dict[str, Array], memory: Array, entered: Array) -> Array:
     """h′ = z h + (1 − z) tanh(xₙ + r hₙ), where r = σ(xᵣ + hᵣ) and z = σ(x_z + h_z).
 
-    `entered` [B, 3H] is x, the input's share of the three. The recurrence makes the other from h.
+    `entered` [B, 3H] holds the input's terms xᵣ, x_z and xₙ. `recurrence` maps h to hᵣ, h_z and hₙ.
     """
     recalled, _ = Dense(entered.shape[1], "float32").apply(recurrence, {}, memory, False)
     (x_r, x_z, x_n), (h_r, h_z, h_n) = (jnp.split(x, 3, axis=1) for x in (entered, recalled))
@@ -24,7 +24,7 @@ def step(recurrence: dict[str, Array], memory: Array, entered: Array) -> Array:
 
 
 class Gru(NamedTuple):
-    entry: Architecture  # From the inputs, images too, to x. It takes all steps in one pass.
+    entry: Architecture  # Maps the inputs, images included, to x, for all steps in one pass.
 
     @property
     def size(self) -> int:
@@ -39,10 +39,10 @@ class Gru(NamedTuple):
         return {"entry": self.entry.init(entry_key, inputs)[0], "recurrence": recurrence}
 
     def apply(self, params: dict[str, Any], inputs: Inputs, memory: Array, known: Array) -> Array:
-        """The state after each step [B, H], given the stored one before it.
+        """The state after each step [B, H], given the stored state `memory` before it.
 
-        With `known` [L, N], the steps are N sequences of length L, time first. Only where that is
-        set does the stored state count. Elsewhere it is computed again, and gradients pass.
+        With `known` [L, N], the steps are N sequences of length L, time first. The stored state is
+        used only where `known` is set. Elsewhere it is recomputed, so gradients flow through it.
         """
         entry: Any = params["entry"], {name: {} for name in params["entry"]}
         ((entered, _),) = self.entry.apply_each([entry], inputs, False)

@@ -7,27 +7,31 @@ from trimtab.types import Array
 
 
 class Inputs(NamedTuple):
-    """A batch as networks receive it, in float32."""
+    """This is a batch of observations as a network receives it, in float32."""
 
     vector: Array
-    """[B, D]: flat and one-hot parts in the order of their names, normalised if that is on.
+    """This array [B, D] joins the flat and one-hot parts in the order of their names.
 
-    A recurrent state comes before them. After them come the actions of `history`, and then the
-    `critic_only` parts, which an actor does not get.
+    The flat parts are normalised if `normalize_observations` is on. A recurrent state comes before
+    all parts. After them come the actions of `history`, and then the `critic_only` parts, which an
+    actor does not get.
     """
     images: dict[str, Array]
-    """[B, H, W, C] by name. uint8 images arrive scaled to [0, 1]."""
+    """This maps each image's name to an array [B, H, W, C]. uint8 images are scaled to [0, 1]."""
     action: Array | None = None
-    """[B, A] in [-1, 1], for the critics of continuous actions only."""
+    """Only critics of continuous actions get this array [B, A], in [-1, 1] times `action_scale`."""
 
 
 class Network(NamedTuple):
-    """Two pure functions. `params` are trained; `state` is for running statistics, or is `{}`."""
+    """A network of your own is a pair of pure functions, `init` and `apply`.
+
+    Their `params` are trained. Their `state` holds running statistics, or is `{}`.
+    """
 
     init: Callable[[Array, Inputs], tuple[Any, Any]]
-    """`init(key, inputs) -> (params, state)`"""
+    """`init(key, inputs)` returns the initial `(params, state)`."""
     apply: Callable[[Any, Any, Inputs, bool], tuple[Array, Any]]
-    """`apply(params, state, inputs, training) -> (outputs [B, outputs], state)`"""
+    """`apply(params, state, inputs, training)` returns the outputs [B, outputs] and next state."""
 
 
 Role = Literal["actor", "critic", "value"]

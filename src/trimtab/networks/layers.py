@@ -101,7 +101,7 @@ class Conv:
 
 
 def _windows(x: Array, side: int, stride: int) -> list[Array]:
-    """For each place in a kernel, what it meets of x [B, H, W, ...] as the kernel moves."""
+    """For each position in the kernel, the slice of x [B, H, W, ...] that it multiplies."""
     height, width = x.shape[1] - side + 1, x.shape[2] - side + 1
     places = itertools.product(range(side), repeat=2)
     return [x[:, i : i + height : stride, j : j + width : stride] for i, j in places]

@@ -79,7 +79,7 @@ class Networks:
         inputs = self.inputs_of(role, inputs)
         if role == "critic" and not choices(self._spaces.action):
             inputs = inputs._replace(action=np.zeros((1, self._spaces.action.size), np.float32))
-        if role in self._custom:  # As one program, in which the user's function gets JAX's arrays.
+        if role in self._custom:  # Under `jit`, the user's function gets JAX's arrays, not NumPy's.
             return Net(*jax.jit(self._custom[role].init)(key, inputs))
         return Net(*self.architectures[role].init(key, inputs))
 
@@ -99,7 +99,7 @@ class Networks:
         return features.to_inputs([*self._sensed, *hidden], observations, flat)
 
     def inputs_of(self, role: Role, inputs: Inputs) -> Inputs:
-        """What a network of this role sees of them."""
+        """The part of the inputs that a network of this role sees."""
         return (
             self._sensed_only(inputs, self.gru.size if self.gru else 0)
             if role == "actor"
@@ -114,7 +114,7 @@ class Networks:
         return Inputs(inputs.vector[:, :width], {name: inputs.images[name] for name in names})
 
     def remembered(self, params: Any, inputs: Inputs, memory: Array, known: Array) -> Inputs:
-        """The inputs with the GRU's next state, which stands in for the images that it has seen."""
+        """Prepend the GRU's next state to the inputs, and drop the images that the GRU reads."""
         assert self.gru is not None
         sensed = self._sensed_only(inputs)
         return self._with_memory(inputs, self.gru.apply(params, sensed, memory, known))
@@ -136,7 +136,7 @@ class Networks:
         inputs = self.inputs_of(role, inputs)
         if not self._custom:
             return self.architectures[role].apply_each(nets, inputs, training)
-        # Left to itself a GPU rounds float32 inputs to TF32. A product's own precision still holds.
+        # By default a GPU rounds float32 inputs to TF32. An explicit precision overrides this.
         with jax.default_matmul_precision("highest"):
             results = [self._custom[role].apply(*net, inputs, training) for net in nets]
         expected = (len(inputs.vector), self.architectures[role].outputs)

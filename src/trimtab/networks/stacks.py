@@ -1,4 +1,4 @@
-"""Applies layers in order: one by one, or in the runs that the native kernels take as a stack."""
+"""Applies layers in order: one by one, or several at once as a stack for the native kernels."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -18,11 +18,11 @@ class Member(NamedTuple):
 
     call: Call
     stacked: dict[str, Arrays] | None = None
-    """Its params, if the native kernels apply the layers that they can. `call` applies the rest."""
+    """Its params, if the native kernels are in use. `call` applies the layers that they cannot."""
 
 
 def through(stage: Stage, members: Sequence[Member], inputs: list[list[Array]]) -> list[Array]:
-    """Each member's output, for its inputs side by side."""
+    """Apply a stage to each member's concatenated inputs, and return each member's output."""
     left = list(stage.items())
     while left:
         stacked = [member.stacked for member in members if member.stacked is not None]

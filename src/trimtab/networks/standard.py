@@ -113,7 +113,7 @@ def architecture(
 
 
 def with_unit_weights(params: Variables) -> Variables:
-    """Each unit under a layer norm gets weights of length 1, so steps keep their effect."""
+    """Rescale to length 1 each unit's weights before a layer norm, so steps keep their effect."""
 
     def unit(layer: Arrays) -> Arrays:
         squares = (layer["weight"] ** 2).sum(0, keepdims=True)

@@ -1,7 +1,7 @@
-"""Hindsight replay (Andrychowicz et al. 2017): goals that were reached stand in for the set one.
+"""Hindsight replay (Andrychowicz et al. 2017): achieved goals replace the desired one.
 
-Only the environment can say what a step would have earned, and no update may wait for it. So when
-an episode ends, the host draws some later goals for each of its steps, and asks once for them all.
+Only the environment can compute a new goal's reward, and updates must not wait for it. So when an
+episode ends, the host draws later goals for each step, and gets all their rewards in one call.
 """
 
 from typing import NamedTuple
@@ -21,15 +21,15 @@ from trimtab.types import Array
 class Table(NamedTuple):
     """A step's G goals. Each array has the steps' axes, and then that of the goals."""
 
-    ahead: Array  # The goal is the one that the step so many later achieved.
-    rewards: Array  # [..., G, n] Of this step and the next ones, under that goal.
-    lengths: Array  # How many of those count: up to a termination, or to the last that is known.
-    terminated: Array  # Whether the last that counts is a termination.
+    ahead: Array  # The goal is the one that was achieved this many steps later.
+    rewards: Array  # [..., G, n] The rewards of this step and the next ones, under that goal.
+    lengths: Array  # How many rewards count: up to a termination, or to the last known one.
+    terminated: Array  # Whether the last step that counts is a termination.
 
 
 class Goals(NamedTuple):
     table: Table  # A ring with the rows of `Replay.steps`.
-    count: Array  # [E] Steps ever given goals. Those of an open episode have none yet.
+    count: Array  # [E] Steps ever given goals. An open episode's steps have none yet.
     peak: Array  # The highest return that these goals can bring.
 
 
@@ -41,7 +41,7 @@ def init(replay: Replay, goals: int, n_step: int) -> Goals:
 
 
 def store(replay: Replay, env: Array, new: Table, rows: Array, peak: Array) -> Replay:
-    """Append the first rows of a table, for an environment's oldest steps that have no goals."""
+    """Store the first `rows` rows of `new` as the goals of `env`'s oldest steps without any."""
     table, count, before = replay.goals
     index, length = jnp.arange(len(new.ahead)), len(table.ahead)
     kept = (index < rows) & (index >= rows - length)
@@ -53,7 +53,7 @@ def store(replay: Replay, env: Array, new: Table, rows: Array, peak: Array) -> R
 class Hindsight(NamedTuple):
     """Each transition that `source` draws gets one of its goals, with the probability `share`."""
 
-    uniform: Uniform  # For its returns.
+    uniform: Uniform  # It gathers the transitions and their n-step returns.
     source: Uniform | Prioritized
     share: Array
 

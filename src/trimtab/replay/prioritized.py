@@ -14,7 +14,7 @@ from trimtab.types import Array
 
 
 def restored(replay: Replay, leaves: Array, peak: Array) -> Replay:
-    """With the priorities of its first rows, row after row. Others are zero."""
+    """Replay with these priorities for its first rows, in row-major order, and 0 for the rest."""
     leaves = jnp.pad(leaves, (0, replay.steps.rewards.size - len(leaves)))
     return replay._replace(priorities=Priorities(sum_tree.build(leaves), jnp.float32(peak)))
 
@@ -25,8 +25,7 @@ def _leaves(replay: Replay, positions: Array, envs: Array) -> Array:
 
 
 def stored(spaces: Spaces, replay: Replay, valid: Array) -> Replay:
-    """After the steps [T, E] were stored: they get the highest priority so far, and those that they
-    have pushed out of the buffer get none."""
+    """Give the newly stored steps [T, E] the highest priority so far, and those they evicted 0."""
     assert replay.priorities is not None
     (tree, peak), envs = replay.priorities, jnp.arange(valid.shape[1])[None]
     positions = replay.count[None] - jnp.cumsum(valid[::-1], axis=0, dtype=jnp.int32)[::-1]
@@ -38,13 +37,13 @@ def stored(spaces: Spaces, replay: Replay, valid: Array) -> Replay:
 
 
 class Prioritized(NamedTuple):
-    """P ∝ max(|δ|, floor)^exponent. A loss is weighed by P^−β over the batch's highest such."""
+    """P ∝ max(|δ|, floor)^exponent. A loss's weight is P^−β, divided by the batch's largest."""
 
-    uniform: Uniform  # For the size of a batch, and its returns.
+    uniform: Uniform  # It sets the batch size, and gathers the n-step returns.
     exponent: Array
     floor: Array
     correction: Array  # β at the start.
-    correction_steps: Array  # Over which it rises to 1.
+    correction_steps: Array  # The steps over which β rises to 1.
 
     def draw(self, replay: Replay, key: Array) -> Drawn:
         assert replay.priorities is not None

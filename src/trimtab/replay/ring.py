@@ -27,7 +27,7 @@ class Steps(NamedTuple):
 
 
 class Priorities(NamedTuple):
-    tree: sum_tree.Tree  # Its leaves are those of `steps`, row after row. One not held has 0.
+    tree: sum_tree.Tree  # A leaf for each entry of `steps`, in row-major order; 0 if unused.
     peak: Array  # The highest so far.
 
 
@@ -52,7 +52,7 @@ class Batch(NamedTuple):
 
 
 def spare_rows(spaces: Spaces) -> int:
-    """Rows beyond the capacity: the newest observation, and the oldest one's earlier frames."""
+    """The extra rows needed for the newest observation and the oldest one's earlier frames."""
     return max(part.stack for part in spaces.parts)
 
 
@@ -141,12 +141,12 @@ def sizes(spaces: Spaces, replay: Replay) -> Array:
 
 
 def newest_rewards(replay: Replay) -> Array:
-    """[E]"""
+    """Each environment's latest reward [E]."""
     return _get(replay.steps.rewards, replay.count - 1, jnp.arange(len(replay.count)))
 
 
 def slots_in_use(spaces: Spaces, replay: Replay) -> Array:
-    """The final observations that each environment's held transitions need [E]."""
+    """How many final observations each environment's stored transitions need [E]."""
     oldest = replay.count - sizes(spaces, replay)
     return replay.episode - _get(replay.steps.episodes, oldest, jnp.arange(len(oldest)))
 
@@ -158,9 +158,9 @@ def _in_episode(replay: Replay, positions: Array, envs: Array, others: Array) ->
 
 
 def taken(replay: Replay, positions: Array, envs: Array, n_step: int, n_step_age: int) -> Array:
-    """The steps [B, n] of the transitions that start at positions [B] of the environments [B].
+    """A mask [B, n] of the steps in each n-step transition from `positions` in `envs`, both [B].
 
-    Those that are more than `n_step_age` steps old, if that is not 0, take a single step.
+    If `n_step_age` is not 0, a transition that is older than that many steps has a single step.
     """
     ahead, end = positions[:, None] + jnp.arange(n_step)[None], replay.count[envs]
     if n_step_age:
@@ -178,7 +178,7 @@ def discounted(
 
 
 def following(replay: Replay, name: str, positions: Array, envs: Array) -> Array:
-    """That part of the observation after each of these steps [B], as it is stored."""
+    """The part `name` of the observation after each of these steps [B], as it is stored."""
     steps = replay.steps
     episode = _get(steps.episodes, positions, envs)
     ended = _get(steps.episodes, positions + 1, envs) != episode
@@ -190,7 +190,7 @@ def following(replay: Replay, name: str, positions: Array, envs: Array) -> Array
 def gather(
     spaces: Spaces, replay: Replay, positions: Array, envs: Array, taken: Array, gamma: Array
 ) -> Batch:
-    """The transitions that start at positions [B] of the environments [B], and take these steps."""
+    """The transitions that start at `positions` [B] in `envs` [B] and span the steps `taken`."""
     steps = replay.steps
     ahead, last = (
         positions[:, None] + jnp.arange(taken.shape[1])[None],
@@ -229,7 +229,7 @@ def lengths(replay: Replay) -> tuple[int, int]:
 
 
 def grown(replay: Replay, rows: int, slots: int) -> Replay:
-    """With rings of at least these lengths. `steps` can grow only until it first wraps."""
+    """Grow the rings to at least these lengths. `steps` can grow only until it first wraps."""
     old_rows, old_slots = lengths(replay)
     steps, finals, goals, newest = replay.steps, replay.finals, replay.goals, replay.episode[None]
     if rows > old_rows:

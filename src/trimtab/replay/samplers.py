@@ -25,7 +25,7 @@ class Drawn(NamedTuple):
 
     positions: Array  # [B]
     envs: Array  # [B]
-    taken: Array  # [B, n] The steps that each one takes.
+    taken: Array  # [B, n] A mask of the steps that each n-step transition spans.
     weights: Array = None  # [B]
 
 
@@ -40,7 +40,7 @@ class Uniform(NamedTuple):
 
     def draw(self, replay: Replay, key: Array) -> Drawn:
         ends = jnp.cumsum(ring.sizes(self.spaces, replay))
-        # A third of `randint`'s work. At a million transitions, chances differ by 0.02% at most.
+        # A modulo is a third of `randint`'s work, with a bias of 0.02% at a million transitions.
         bits = jax.random.bits(key, (self.size,), jnp.uint32)
         drawn = (bits % ends[-1].astype(jnp.uint32)).astype(jnp.int32)
         envs = jnp.searchsorted(ends, drawn, side="right", method="compare_all")

@@ -1,4 +1,4 @@
-"""Draws indices in proportion to their numbers, and changes a few of those, in logarithmic time.
+"""A sum tree, which samples indices in proportion to values and updates those in logarithmic time.
 
 A node is always summed afresh from its children, in one order. So the tree is a function of its
 leaves, and zeros after the last one change no draw.
@@ -29,7 +29,7 @@ def build(leaves: Array) -> Tree:
 
 
 def changed(tree: Tree, indices: Array, values: Array) -> Tree:
-    """An index that comes twice takes the higher value. One beyond the leaves is dropped."""
+    """Set leaves. A repeated index takes its highest value, and one out of range is ignored."""
     levels = [tree[0].at[indices].set(0, mode="drop").at[indices].max(values, mode="drop")]
     for level in tree[1:]:
         indices = jnp.minimum(indices, len(levels[-1]) - 1) // _CHILDREN
@@ -44,7 +44,7 @@ def find(tree: Tree, shares: Array) -> Array:
     for level in reversed(tree[:-1]):
         children = _children(level, nodes)
         starts = jnp.pad(jnp.cumsum(children, axis=1)[:, :-1], ((0, 0), (1, 0)))
-        # Rounding may leave `left` beyond the last child. It never leads to an empty one.
+        # Rounding may put `left` beyond the last child, so an empty child is never chosen.
         chosen = jnp.where((starts <= left[:, None]) & (children > 0), places, 0).max(1)
         left = left - jnp.take_along_axis(starts, chosen[:, None], axis=1)[:, 0]
         nodes = nodes * _CHILDREN + chosen

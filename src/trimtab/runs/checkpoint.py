@@ -25,7 +25,7 @@ BLOCK_BYTES = 2**22
 class Ring(NamedTuple):
     tree: Any  # Arrays that start with the axes [rows, E].
     cursors: np.ndarray  # [E] Position p is row p % rows. Only positions from the cursor on change.
-    rows: int  # Those to save. Fewer than the arrays have only if no position is beyond them.
+    rows: int  # How many rows to save. Rows are left out only if no position has reached them.
 
 
 class Saved(NamedTuple):
@@ -79,7 +79,7 @@ class Checkpoints:
     def _save_ring(self, name: str, ring: Ring) -> dict[str, Any]:
         leaves = jax.tree.leaves(ring.tree)
         row_bytes = sum(leaf.nbytes / len(leaf) for leaf in leaves)
-        read = min(len(leaves[0]), math.ceil(BLOCK_BYTES / row_bytes))  # For runs of any length.
+        read = min(len(leaves[0]), math.ceil(BLOCK_BYTES / row_bytes))  # Same for any run length.
         rows, block_rows = ring.rows, min(ring.rows, read)
         layout: dict[str, Any] = {
             "rows": rows,
@@ -117,7 +117,7 @@ class Checkpoints:
 
     @contextlib.contextmanager
     def fitting(self) -> Iterator[None]:
-        """Around the code that puts the loaded arrays into their places."""
+        """Report a loaded array that does not fit its place as a `UsageError`."""
         try:
             yield
         except arrays.Misfit as error:

@@ -55,7 +55,7 @@ class RunFolder:
         return RunFolder(self.committed.parent)
 
     def readable(self) -> "RunFolder":
-        """Where the run is whole: here, unless its replacement is still being moved in."""
+        """The folder to read: this one, or the staged one while a replacement is being moved in."""
         return self.staged() if self.committed.exists() else self
 
     @contextlib.contextmanager
@@ -92,13 +92,13 @@ class RunFolder:
         return record
 
     def write_failure(self, agent: str, env: str, seed: int, error: str) -> None:
-        """For what a run cannot record itself: a crash, or a failure before it began."""
+        """Record what a run cannot record itself: a crash, or a failure before it began."""
         failure = {"agent": agent, "env": env, "seed": seed, "error": error}
         if self.read_failure() or not self.failure.exists():
             write_json(self.failure, FAILURE_FORMAT, failure)
 
     def read_failure(self) -> dict[str, Any]:
-        """Empty if there is none, or the file is another program's."""
+        """The recorded failure. It is empty if the file is missing or is another program's."""
         if not self.failure.exists() or not self.failure.read_bytes().startswith(_OUR_START):
             return {}
         return read_json(self.failure, FAILURE_FORMAT)
@@ -118,7 +118,7 @@ class RunFolder:
         error = self.read_failure().get("error") or (status == "failed" and error)
         if not error:
             return "unfinished", None
-        # A run that starts again, and diverges at once, leaves the record of its first try.
+        # A restarted run that diverges at once still has the run.json of its first attempt.
         return "diverged" if error.startswith(DIVERGED) else "failed", error
 
     def write_evaluations(self, evaluations: Sequence[Evaluation]) -> None:

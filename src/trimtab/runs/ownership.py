@@ -15,7 +15,7 @@ _EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.trimtab")
 
 
 def holds_run(folder: RunFolder) -> bool:
-    """Whether anything here bears our mark, however damaged the rest is."""
+    """Whether any file here is recognisably Trimtab's, however damaged the rest is."""
     return bool(
         _is_record(folder.record)
         or any(map(_is_signed, (folder.policy, folder.best, folder.state)))
@@ -74,14 +74,14 @@ def _named(folder: RunFolder) -> tuple[Path, ...]:
 
 
 def _is_foreign(path: Path) -> bool:
-    """Whether a file beside a run is whole, and another program's. A damaged one is the run's."""
+    """Whether a file is intact and another program's. A damaged file counts as the run's."""
     if path.suffix == ".safetensors":
         return _start(path)[8:10] == b'{"' and not _is_signed(path)
     return path.suffix == ".json" and _is_record(path) is False
 
 
 def _is_record(path: Path) -> bool | None:
-    """None if it is missing or no JSON."""
+    """Whether the file is a run's record, or None if it is missing or is not JSON."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):

@@ -26,7 +26,7 @@ def claimed(folder: RunFolder) -> Iterator[None]:
 
 
 def commit(folder: RunFolder) -> None:
-    """The run in `folder.staged()` is whole, and takes the old one's place."""
+    """Replace the old run with the one in `folder.staged()`, which must be complete."""
     files.write(folder.committed, b"")
     settle(folder)
 
@@ -37,7 +37,7 @@ def settle(folder: RunFolder) -> None:
     with files.writing(folder.path):
         if folder.committed.exists():
             for path in ownership.written(folder):
-                if path != folder.record:  # It is what shows the others to be ours.
+                if path != folder.record:  # The record proves that the other files are ours.
                     path.unlink()
             for path in ownership.written(staged):
                 files.write(folder.path / path.relative_to(staged.path), path.read_bytes())
@@ -49,12 +49,12 @@ def settle(folder: RunFolder) -> None:
 
 
 def supersede(folder: RunFolder, fingerprint: str) -> None:
-    """Mark a run that waits to be overwritten, so that it is not taken for one of the new ones."""
+    """Mark a run that is due to be overwritten, so that it is not mistaken for a new one."""
     files.write(folder.superseded, fingerprint.encode())
 
 
 def is_superseded(folder: RunFolder) -> bool:
-    """The mark names one state of one run, so it lapses when that is replaced or resumed."""
+    """The mark holds a hash of run.json, so it lapses when the run is replaced or resumed."""
     return folder.superseded.exists() and folder.superseded.read_text() == fingerprint(folder)
 
 

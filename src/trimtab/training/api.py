@@ -39,24 +39,29 @@ def train(
     """Train one agent on one environment.
 
     Args:
-        agent: A preset's name or a config. Further keyword arguments override its settings.
+        agent: A preset's name or a config.
         env: A Gymnasium id, "package.module:name", or a function that returns a new environment.
-        steps: Agent decisions, summed over environments; a million, unless there is a `time`.
+        steps: The number of agent decisions, summed over environments. The default is a million,
+            or no limit if there is a `time`.
         time: Seconds, or a duration such as "90s" or "1h30m". The run ends by then, with its last
             evaluation and save. With `steps` too, it ends at whichever comes first.
-        seed: Decides everything random in the run.
+        seed: The seed of everything random in the run.
         out: The run folder. Without it nothing is written.
         overwrite: Replace a run that `out` already holds, once this one has begun to learn.
         env_kwargs: Arguments for the environment.
         eval_env: Evaluate on this environment in place of `env`.
-        eval_env_kwargs: Its arguments, in place of `env_kwargs`.
+        eval_env_kwargs: Arguments for the evaluation environment, in place of `env_kwargs`.
         init_from: A run or a policy, or its path, whose networks and normaliser to start from.
         network: A function `(role, outputs) -> Network` that replaces the built-in networks.
-        callback: Called with an `Event` every `log_every` steps and after each evaluation. Those
-            of a list are called in order.
+        callback: A function that is called with an `Event` every `log_every` steps and after each
+            evaluation, or a list of functions, which are called in order.
         progress: Show progress on standard error.
-        ray: HOST:PORT of a Ray cluster's head node, or "auto". The `num_workers` run there.
+        ray: HOST:PORT of a Ray cluster's head node, or "auto". The environment workers run there.
         track: "mlflow", "wandb" or both. They get the settings, the metrics and the policy.
+        **settings: Settings that override the agent's, such as `gamma=0.98`.
+
+    Returns:
+        The run, with its policy and its evaluations.
     """
     watch = time if isinstance(time, Stopwatch) else Stopwatch(time)
     with signals.listening() as listener:
@@ -91,15 +96,30 @@ def resume(
     track: str | Sequence[str] | None = None,
     **settings: Any,
 ) -> Run:
-    """Continue a run from its last checkpoint. It takes the steps or the time that it has left.
+    """Continue a run from its last checkpoint, for the steps or the time that it has left.
 
-    `steps` and `time` are new totals, and together replace the run's budget.
+    Giving `steps` or `time` replaces the run's whole budget, so give both to keep both limits.
 
-    The recorded environments are imported, unless `env` and `eval_env` replace them. A run with a
-    custom `network` needs that function again. `kernels` and further keyword arguments replace
-    recorded settings: learning rates and other numbers, annealing, and those of evaluating,
-    logging, checkpoints and workers. A tracked run goes on in the same entries, unless `track` is
-    "none". The other arguments are those of `train`.
+    Args:
+        path: The run folder.
+        steps: The new total of steps, including those already taken.
+        time: The new total time, including the time already used.
+        env: An environment to train on. By default the recorded one is imported.
+        env_kwargs: Arguments for the environment, in place of the recorded ones.
+        eval_env: An environment to evaluate on. By default the recorded one is imported.
+        eval_env_kwargs: Arguments for the evaluation environment, in place of the recorded ones.
+        network: The function that the run was trained with, if it has a custom network.
+        callback: A function or a list of functions, as in `train`.
+        progress: Show progress on standard error.
+        kernels: "auto", "native" or "xla", in place of the recorded setting.
+        ray: HOST:PORT of a Ray cluster's head node, or "auto". The environment workers run there.
+        track: "mlflow", "wandb", both, or "none" to stop tracking. By default a tracked run goes
+            on in the same entries.
+        **settings: Settings that replace recorded ones: learning rates and other numeric settings,
+            and the settings for annealing, evaluation, logging, checkpoints and workers.
+
+    Returns:
+        The run, with its policy and all its evaluations.
     """
     watch = time if isinstance(time, Stopwatch) else Stopwatch(time)
     with signals.listening() as listener:

@@ -46,8 +46,8 @@ class Supervisor:
     progressed: Callable[[int, str, float], None]
     """Takes the step, the latest result and the seconds used, a few times a second."""
     saved: Callable[[bool], None]
-    """Called after each checkpoint, while the run folder is at rest. It takes whether the run has
-    shown that it works, and so may replace another."""
+    """Called after each checkpoint, while nothing writes to the run folder. Its argument says
+    whether the run has made an update or ended, and so may replace another run."""
     log: TextIO
     lane: Lane | None = None
     edition: int | None = None

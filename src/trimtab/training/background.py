@@ -7,7 +7,7 @@ from trimtab.kernels import library
 
 
 class Background:
-    """Jobs run in order. Until somebody waits for them, the kernels keep off `spared` cores."""
+    """Runs jobs in order. The kernels leave `spared` cores free until `wait` is called."""
 
     def __init__(self, spared: int):
         self._spared = spared
@@ -25,12 +25,12 @@ class Background:
         self._submit(job)
 
     def run(self, job: Callable[[], None]) -> None:
-        """Ctrl-C cannot fall into the job here, as it can on the main thread."""
+        """Run a job and wait. Ctrl-C cannot interrupt it here, as it could on the main thread."""
         self._submit(job)
         self.wait()
 
     def _submit(self, job: Callable[[], None]) -> None:
-        self._awaited, self._last = False, None  # It stays None if Ctrl-C falls into `submit`.
+        self._awaited, self._last = False, None  # It stays None if Ctrl-C interrupts `submit`.
         self._last = self._thread.submit(job)
 
     def wait(self) -> None:

@@ -25,7 +25,7 @@ from trimtab.types import Transitions
 # that is more. Growing later works too, but means compiling again.
 EXPECTED_EPISODE = 20
 FINALS_BYTES = 2**23
-# Replay may be this much larger than a run needs, so that runs of other lengths compile nothing.
+# Replay may be this much larger than a run needs, so that runs of any length share compiled code.
 SPARE_BYTES = 2**29
 
 
@@ -38,7 +38,7 @@ def empty_replay(
     goals: tuple[int, int] | None = None,
     priorities: bool = False,
 ) -> ring.Replay:
-    """With hindsight, `goals` holds the goals of each step, and n."""
+    """With hindsight, `goals` is the pair (goals per step, n_step)."""
     replay = ring.init(spaces, envs, capacity, slots)
     if priorities:
         replay = prioritized.restored(replay, np.zeros(0, np.float32), 1.0)
@@ -57,7 +57,7 @@ class ReplayBuffer:
         sampled = (config.hindsight_goals, config.n_step) if config.hindsight else None
         self._extras = sampled, config.prioritized
         self._shown, held = bool(config.demonstrations), 1 if config.offline else config.buffer_size
-        # All four count the rows of one environment.
+        # These sizes are in rows, of which each holds one step of every environment.
         self._limit = math.ceil(held / self._envs)
         self._needed = self._capacity = math.ceil(min(held, steps) / self._envs)
         if not spaces.has_images:
@@ -67,9 +67,9 @@ class ReplayBuffer:
             self._capacity = max([self._needed, *(rows for rows in halves if rows <= most)])
         wanted = max(self._capacity // EXPECTED_EPISODE, FINALS_BYTES // self._observation_bytes, 1)
         self._slots = min(self._capacity + 1, wanted)
-        self._free_rows = self._free_slots = 0.0  # At the least, in every environment's column.
+        self._free_rows = self._free_slots = 0.0  # Lower bounds, for every environment's column.
 
-        # A lower bound: the batch, what the critics keep for their gradient, and one layer's.
+        # A lower bound: the batch, the critics' saved activations, and one layer's gradient.
         activations = config.critics * sum(config.hidden) + max(config.hidden)
         each = 2 * self._observation_bytes // self._envs + 4 * activations
         self._update_bytes, what = config.batch_size * each, f"{config.batch_size:,} transitions"
@@ -80,7 +80,7 @@ class ReplayBuffer:
         return byte_size(empty_replay.eval_shape(self._spaces, *sizes))
 
     def footprint(self) -> int:
-        """The bytes that training takes at the least."""
+        """A lower bound on the bytes that training needs."""
         return self._bytes() + self._update_bytes
 
     def _check_size(self) -> None:
@@ -93,7 +93,7 @@ class ReplayBuffer:
         return empty_replay(self._spaces, self._envs, self._capacity, self._slots, *self._extras)
 
     def make_room(self, device: Device, steps: Sequence[Transitions]) -> None:
-        """Before these are stored. It looks at the device only when room may be running out."""
+        """Grow replay to fit these steps. The device is read only if room may be running out."""
         self._free_rows -= len(steps)
         self._free_slots -= sum(True in step.ended.tolist() for step in steps)
         if self._free_rows >= 0 and self._free_slots >= 0:
@@ -110,7 +110,7 @@ class ReplayBuffer:
             self._needed = min(self._limit, math.ceil(1.1 * rows))
             self._capacity = max(self._capacity, self._needed)
         if slots > self._slots:
-            # Go straight to what episodes this short will need, within reason.
+            # Grow at once to the size that episodes this short will need, up to a factor of 8.
             expected = slots * max(1, self._needed / max(1, rows))
             self._slots = int(max(slots, 2 * self._slots, min(expected, 8 * self._slots)))
         self._free_rows = int(self._needed - rows) if self._needed < self._limit else math.inf
@@ -121,7 +121,7 @@ class ReplayBuffer:
             device.change_buffer(lambda replay: ring.grown(replay, length, self._slots))
 
     def snapshot(self, replay: ring.Replay, rows: int) -> tuple[arrays.Named, dict[str, Ring]]:
-        """Files cover only the rows that this run can reach."""
+        """The arrays and rings to save. They cover only the rows that this run can reach."""
         reach, slots = self._needed + ring.spare_rows(self._spaces), ring.lengths(replay)[1]
         slots = min(slots, reach) if self._needed < self._limit else slots
         named, rings = {}, _rings("", replay, reach, slots)
@@ -140,7 +140,7 @@ class ReplayBuffer:
         (counts, rows), (episodes, slots) = map(checkpoints.extent, ("steps", "finals"))
         self._needed = max(self._needed, rows - ring.spare_rows(self._spaces))
         self._capacity = max(self._capacity, self._needed)
-        # In a ring that has wrapped, an episode's place depends on the length.
+        # A ring that has wrapped must keep its length, since episodes' slots depend on it.
         self._slots = slots if episodes.max() > slots else max(slots, self._slots)
         empty = self.empty()
         self._free_rows, self._free_slots = (

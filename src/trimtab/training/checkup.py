@@ -53,8 +53,8 @@ class Checkup:
 
 
 def discounted_return(rewards: np.ndarray, terminated: bool, gamma: float) -> float:
-    """Of an episode's rewards [T]. A critic looks past a time limit, so an episode that was cut
-    off is taken to go on at the mean reward of its last quarter."""
+    """The discounted return of rewards [T]. A critic bootstraps past a time limit, so a truncated
+    episode is assumed to go on at the mean reward of its last quarter."""
     total = rewards @ gamma ** np.arange(len(rewards))
     if not terminated and gamma < 1:
         total += gamma ** len(rewards) * rewards[len(rewards) * 3 // 4 :].mean() / (1 - gamma)

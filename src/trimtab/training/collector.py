@@ -27,7 +27,7 @@ class Collector:
         self.finished: list[Episode] = []  # Since the last log.
         self.observer: Callable[[], None] | None = None  # Called before `observations` moves on.
         self.infos: list[Any] = []  # Of the latest step.
-        self.lost: np.ndarray | None = None  # Episodes that broke off before the latest step.
+        self.lost: np.ndarray | None = None  # Episodes lost with a worker before the latest step.
         self._episodes = np.zeros(self.size, np.int64)
         self._tally = Tally(self.size)
         self._actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY if replayable else 0)
@@ -36,12 +36,12 @@ class Collector:
 
     @property
     def seconds_per_step(self) -> float:
-        """The environments' own, since this process took them over."""
+        """The time that the environments take per step, as measured in this process."""
         return self._seconds / max(1, self._timed_steps)
 
     @property
     def longest_episode(self) -> int:
-        """Those that are open count too."""
+        """The length of the longest episode so far, including unfinished ones."""
         return max(self._longest, int(self._tally.lengths.max()))
 
     def episode_seed(self, index: int) -> int:
@@ -61,7 +61,7 @@ class Collector:
             set_rows(self.observations, self.envs.reset(seeds))
 
     def advance(self, actions: np.ndarray) -> Transitions:
-        """Take one step everywhere. The arrays of the result start with the axis [E]."""
+        """Step every environment once. The arrays of the result start with the axis [E]."""
         begun = time.perf_counter()
         with blaming(self.envs.traits.name, "at step {}", self.step + 1):
             outcome = self.envs.step(actions, self._everyone)

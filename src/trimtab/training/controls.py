@@ -22,7 +22,7 @@ class Controls:
 
     @contextlib.contextmanager
     def open_to(self, event: Any) -> Iterator[dict[str, float]]:
-        """Gives what the callbacks log."""
+        """Enable this event's methods while its callbacks run. Yields the values they log."""
         self._event, self._logged = event, {}
         try:
             yield self._logged

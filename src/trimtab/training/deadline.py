@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-_EVALUATIONS = 10  # At the most, where the clock schedules them.
-_EVALUATION_SHARE = 0.04  # Of the time, for all of those but the last.
+_EVALUATIONS = 10  # The most evaluations that a time budget schedules.
+_EVALUATION_SHARE = 0.04  # The share of the time for all evaluations but the last.
 _WARM_UP_SHARE = 0.1
 _MOST_RESERVED = 0.5
 _CLOSING_SECONDS = 0.3  # For the last policy and record, and for closing the environments.
@@ -18,7 +18,7 @@ class Deadline:
         self._evaluating = 0.0
 
     def expect(self, seconds: float) -> None:
-        """Keep this long for the last updates, evaluation and save."""
+        """Reserve this many seconds for the last updates, evaluation and save."""
         self.reserve = seconds + _CLOSING_SECONDS
         self.cutoff = time.perf_counter() + self._for_training - self._elapsed()
 
@@ -39,7 +39,7 @@ class Deadline:
         return self._elapsed() > _WARM_UP_SHARE * self.seconds
 
     def evaluation_is_due(self, last_at: float, takes: float) -> bool:
-        """At each tenth of the time, unless evaluating has cost too much."""
+        """One is due at each tenth of the time, unless evaluations are over their share of it."""
         now, period = self._elapsed(), self.seconds / _EVALUATIONS
         affordable = self._evaluating + takes / 2 <= _EVALUATION_SHARE * now
         return now // period > last_at // period and affordable

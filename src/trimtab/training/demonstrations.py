@@ -1,4 +1,4 @@
-"""Fills a ring of their own with the demonstrations, before a learner's first step."""
+"""Loads the demonstrations into a replay buffer of their own, before a learner's first step."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -21,7 +21,7 @@ _BLOCK_BYTES, _BLOCK_ROWS = 2**22, 1_024
 
 
 def load(spec: PolicySpec, compiled: CompiledAgent, training: Any) -> tuple[Any, ring.Replay]:
-    """The training state, whose statistics of observations and rewards now cover them too."""
+    """Return the training state, its statistics updated from the demonstrations, and their ring."""
     config: Any = spec.config
     datasets = [Dataset(name, spec.spaces, config) for name in config.demonstrations]
     steps = sum(one.steps for one in datasets)
@@ -43,7 +43,7 @@ def load(spec: PolicySpec, compiled: CompiledAgent, training: Any) -> tuple[Any,
 
 
 def _transitions(window: Window, episode: Episode) -> Transitions:
-    """As [T, 1]. A log that just stops counts as cut off by a time limit."""
+    """An episode as transitions [T, 1]. One that ends without terminating counts as truncated."""
     seen, size = window.along(episode.observations, episode.actions), len(episode.rewards)
     before, after = ({name: x[i : size + i] for name, x in seen.items()} for i in (0, 1))
     last, valid = np.arange(size) == size - 1, np.ones(size, bool)
@@ -53,7 +53,7 @@ def _transitions(window: Window, episode: Episode) -> Transitions:
 
 
 def _blocks(episodes: Iterable[Transitions], rows: int) -> Iterator[Transitions]:
-    """All of one size, so that one compiled call stores them."""
+    """Split episodes into blocks of one size, so that one compiled function stores them all."""
     left = None
     for episode in episodes:
         left = jax.tree.map(lambda *x: np.concatenate(x), left, episode) if left else episode

@@ -14,17 +14,17 @@ from trimtab.kernels.mailbox import Mailbox
 from trimtab.packing import Packed, pack, unpack
 from trimtab.training.background import Background
 
-_MOST_WAITING = 4  # Requests, if a user's loop observes and never acts.
+_MOST_WAITING = 4  # The limit on queued requests, for a user's loop that observes and never acts.
 
 
 class Device(Protocol):
     """`Direct`, `Server`, or a group's `Lane`."""
 
     def put(self, compiled: CompiledAgent, training: Any) -> None:
-        """Take a training state from the host. Its agent answers the requests that follow."""
+        """Take a training state from the host. `compiled` answers the requests that follow."""
 
     def get(self) -> Any:
-        """The training state. Arrays that stay on the device last until the next `learn`."""
+        """The training state. Its arrays on the device are valid until the next `learn`."""
 
     def buffer(self) -> contextlib.AbstractContextManager[Any]: ...
 
@@ -46,7 +46,7 @@ def unpacked(compiled: CompiledAgent, training: Packed) -> Any:
 
 
 class Direct:
-    """A call for each request."""
+    """Makes one compiled call for each request."""
 
     _buffer: Any = None
 
@@ -78,8 +78,8 @@ class Direct:
 
 
 class Server:
-    """One call, on a thread, serves request after request. It is for single steps on the native
-    kernels, where a call for each would add half to the time. `learn` returns at once."""
+    """One long-running compiled call, on a thread, serves all requests. It is for single steps on
+    the native kernels, where a call per step would take 50% longer. `learn` returns at once."""
 
     def __init__(self) -> None:
         self._mailbox, self._thread = Mailbox(), Background(spared=0)
@@ -97,7 +97,7 @@ class Server:
         yield self._at_rest().buffer
 
     def change_buffer(self, change: Callable[[Any], Any]) -> None:
-        buffer = change(self._at_rest().buffer)  # It may `put`.
+        buffer = change(self._at_rest().buffer)  # `change` may call `put`, which sets `_state`.
         self._state = self._state._replace(buffer=buffer)
 
     def act(self, updates: int, message: bytes) -> bytes:
@@ -128,7 +128,7 @@ class Server:
                 self._thread.wait()  # It raises the call's error.
                 if (reply := self._mailbox.collect(size)) is not None:
                     break
-                self._thread.start(self._serve)  # Ctrl-C fell between a post and its start.
+                self._thread.start(self._serve)  # Ctrl-C came after a post, before the call began.
         self._waiting = 0
         return reply
 

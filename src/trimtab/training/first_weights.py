@@ -49,7 +49,7 @@ def prepare(
 
 
 def _shaped_like(source: Config, config: Config, settings: Mapping[str, Any], env: Any) -> Config:
-    """The source's networks, wherever the user has left the preset's."""
+    """Take the network settings from `source`, except those that the user changed."""
     usual = preset_for(config.name, env, settings) if config.name in PRESETS else config
     shapes = {
         name: getattr(source, name)

@@ -38,7 +38,7 @@ _get_lane = jax.jit(lambda stacked, lane: jax.tree.map(lambda x: x[lane], stacke
 
 class Group:
     def __init__(self, seeds: tuple[int, ...], training: Collection[int]):
-        """`seeds` gives the lanes. Calls wait for each seed in `training` until that leaves."""
+        """Each seed gets a lane. Calls wait for every seed in `training` until it leaves."""
         self.seeds, self._present = seeds, {seeds.index(seed) for seed in training}
         self.lock = threading.Condition()
         self.training: Any = None  # These three have the lanes as their first axis.
@@ -70,7 +70,7 @@ class Group:
     def _answer(self) -> None:
         """Once all seeds have asked, serve those furthest behind.
 
-        Seeds are apart after a kill that fell between their checkpoints.
+        Seeds can be at different steps after a kill that came between their checkpoints.
         """
         if not self._present or not self._present <= self._asked.keys():
             return
@@ -121,12 +121,12 @@ class Lane:
 
     @contextlib.contextmanager
     def buffer(self) -> Iterator[Any]:
-        """A copy. The lock keeps the seeds from all making theirs at once."""
+        """Yield a copy of this seed's buffer. The lock keeps seeds from all copying at once."""
         with self.group.lock:
             yield self.group.buffers and _get_lane(self.group.buffers, self._index)
 
     def change_buffer(self, change: Callable[[Any], Any]) -> None:
-        """The lanes have the largest of the seeds' sizes. A buffer's size changes no sample."""
+        """All lanes grow to the largest seed's buffer size, which does not affect sampling."""
         group = self.group
         with self.buffer() as old:
             new = change(old)

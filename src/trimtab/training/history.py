@@ -42,7 +42,7 @@ class History:
         checkpoints: Checkpoints | None = None,
     ):
         self.folder, self.record, self.checkpoints = folder, record, checkpoints
-        self.replacing: RunFolder | None = None  # Until `commit`, `folder` is its staged one.
+        self.replacing: RunFolder | None = None  # The old run. `folder` is staged until `commit`.
         self.evaluations: list[Evaluation] = []
         self.diagnostics: list[dict[str, float]] = []
         self._best: Policy | None = None
@@ -51,7 +51,7 @@ class History:
         self._feeds: list[Feed] = []
 
     def track(self, trackers: tuple[str, ...] | None, note: Callable[[str], None]) -> None:
-        """None stands for those that the run had. It keeps one id in all of them."""
+        """Start these trackers, or with None the run's earlier ones. All get the same run id."""
         had = self.record.get("tracking") or {"id": secrets.token_hex(8), "trackers": []}
         if trackers or had["trackers"]:
             wanted = had["trackers"] if trackers is None else list(trackers)
@@ -70,14 +70,14 @@ class History:
                 stack.callback(feed.end, self.record, writers)
 
     def stage(self) -> None:
-        """Leave the run in the folder as it is, until `commit`."""
+        """Write to a staging folder, so that the old run stays as it is until `commit`."""
         assert self.folder is not None
         self.replacing, self.folder = self.folder, self.folder.staged()
 
     def commit(self, step: int) -> None:
         assert self.replacing is not None
         self.close()
-        # If that fails half way, nothing more may be written to either folder.
+        # If the commit fails halfway, nothing more may be written to either folder.
         folder, self.folder, self.replacing, self._events = self.replacing, None, None, None
         replacement.commit(folder)
         self.folder, self._events = folder, EventFile(folder.tensorboard, step)

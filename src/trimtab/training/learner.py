@@ -37,29 +37,30 @@ from trimtab.training.relabelling import Judge, Relabelled, Relabeller
 from trimtab.types import Observations, Transitions
 from trimtab.window import Window
 
-_OFFLINE_BLOCK = 100  # Updates.
+_OFFLINE_BLOCK = 100  # Updates per block, offline.
 
 
 class Learner:
-    """An agent that learns from a loop of your own: call `act`, step, and call `observe`.
+    """A learner trains an agent in a loop of your own: call `act`, step, and call `observe`.
 
     Args:
-        agent: A preset's name or a config. Further keyword arguments override its settings.
+        agent: A preset's name or a config.
         observation_space: The Gymnasium space of one environment's observations.
-        action_space: That of its actions.
-        seed: Decides everything random in the learner.
+        action_space: The Gymnasium space of one environment's actions.
+        seed: The seed of everything random in the learner.
         init_from: A run or a policy, or its path, whose networks and normaliser to start from.
         network: A function `(role, outputs) -> Network` that replaces the built-in networks.
         realtime: With `chunk_updates`, skip the updates that the machine has no time for, so that
             `observe` never waits either.
         goal_env: With `hindsight`, the environment, or any object with its `compute_reward`.
+        **settings: Settings that override the agent's, such as `gamma=0.98`.
     """
 
     step: int
-    """The steps observed so far, summed over environments."""
+    """This counts the steps observed so far, summed over environments."""
     _spec: PolicySpec
     _compiled: CompiledAgent
-    _draws: np.ndarray  # Behind the latest actions.
+    _draws: np.ndarray  # The raw samples behind the latest actions.
     _published: tuple[Any, dict[str, float]]  # The actor and the metrics after the latest chunk.
     _own_steps: own_loop.OwnSteps
 
@@ -85,7 +86,7 @@ class Learner:
             self._open_to_user(realtime, own_folder.OwnFolder.new(spec, seed, init_from))
 
     def act(self, observation: Any) -> Any:
-        """The exploring action for an observation, or with `num_envs` above 1 for a batch."""
+        """Return an exploring action for an observation, or a batch if `num_envs` is above 1."""
         steps = self._own_steps
         observations = steps.observations(observation, self.step)
         first = steps.starts(observations) if self._window else steps.first
@@ -101,10 +102,19 @@ class Learner:
         truncated: Any,
         info: Any = None,
     ) -> None:
-        """Store a step, with the action that was really taken, and do the updates that are due.
+        """Store a step, and do the updates that are due.
 
-        At an episode's end, `next_observation` is its final one, and not that of the next reset.
-        `info` is for a `compute_reward` that reads it.
+        With `num_envs` above 1, every argument is a batch.
+
+        Args:
+            observation: The observation before the step.
+            action: The action that was really taken, which may differ from what `act` returned.
+            reward: The step's reward.
+            next_observation: The observation after the step. At an episode's end, this is its
+                final observation, and not that of the next reset.
+            terminated: Whether the episode reached a terminal state.
+            truncated: Whether the episode was cut off, as by a time limit.
+            info: The step's info. Only `hindsight` uses it, for a `compute_reward` that reads it.
         """
         if self._offline:
             raise UsageError(
@@ -124,7 +134,7 @@ class Learner:
         self._observe(new, first | cut, infos)
 
     def update(self, count: int = 1) -> None:
-        """With `offline`, do so many updates on the demonstrations. Each counts as a step."""
+        """Do `count` updates on the demonstrations, with `offline` only. Each counts as a step."""
         if not self._offline:
             raise UsageError("update is for offline learners. This one updates when it observes.")
         last = self.step + parse("count", count, least=1)
@@ -132,7 +142,7 @@ class Learner:
             self._update_offline(last)
 
     def set(self, **settings: Any) -> None:
-        """Change learning rates, or other settings that are numbers, from the next update on."""
+        """Change learning rates, or other numeric settings, from the next update on."""
         before, config = self.config, self.config._changed(settings)
         if names := [name for name in settings if getattr(config, name) != getattr(before, name)]:
             if config._structure() != before._structure():
@@ -145,25 +155,34 @@ class Learner:
 
     @property
     def config(self) -> Any:
-        """The `OffPolicyConfig` or `OnPolicyConfig`, as it is now."""
+        """This is the current `OffPolicyConfig` or `OnPolicyConfig`."""
         return self._spec.config
 
     @property
     def policy(self) -> Policy:
-        """A copy of the policy as it is now. It waits for updates in the background."""
+        """This is a copy of the current policy. Reading it waits for any background updates."""
         weights = self._compiled.model.evaluated(checked(self.step, self._training()))
         return Policy(self._spec, weights, self.step)
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The losses and the like, and the count of `updates`. It waits for no chunk."""
+        """This holds the losses, other training metrics and the count of `updates`, by name.
+
+        With `chunk_updates`, they are from the last finished chunk, so reading them does not wait.
+        """
         found = self._published[1] if self._chunked else _metrics(self._training())
         if self.config._slows:
             found = {"pace": self._pacing.pace(self.config, self._block_start)} | found
         return found if found["updates"] else {"updates": 0}
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a run folder. Saving to it again needs no `overwrite`, and adds what is new."""
+        """Write a run folder that `Learner.load` can continue from.
+
+        Args:
+            path: The folder. Saving to it again needs no `overwrite`, and writes only the part of
+                replay that is new.
+            overwrite: Replace another run that the folder holds.
+        """
         self._flush()
         named = arrays.nest("own_loop", self._own_steps.snapshot())
         save = functools.partial(self._save, named=named, metadata={})
@@ -178,7 +197,14 @@ class Learner:
         realtime: bool = False,
         goal_env: Any = None,
     ) -> "Learner":
-        """Go on from a folder that `save` or `trimtab.train` wrote, with its replay."""
+        """Return a learner that continues a saved run, with its replay buffer.
+
+        Args:
+            path: A folder that `save` or `trimtab.train` wrote.
+            network: The function that the run was trained with, if it has a custom network.
+            realtime: With `chunk_updates`, skip the updates that the machine has no time for.
+            goal_env: With `hindsight`, the environment, or any object with its `compute_reward`.
+        """
         with compilation_cache.in_use(), backend.within_memory():
             with own_folder.opened(path, network) as (folder, spec, checkpoints, saved):
                 judge = own_loop.judge_for(spec.config, goal_env)
@@ -225,10 +251,10 @@ class Learner:
 
         self._no_step = self._compiled.messages.no_step
         self._pending: list[Transitions] = []
-        self._cut: np.ndarray | None = None  # Episodes that broke off before the pending steps.
+        self._cut: np.ndarray | None = None  # Episodes cut short before the pending steps.
         self._draws = self._no_step.actions
         self._chosen: np.ndarray | None = None  # Actions from a checkpoint of format 1.
-        # The environments whose random actions stay correlated, for want of a positive reward.
+        # The environments with no positive reward yet, whose random actions stay correlated.
         drifts = getattr(config, "random_correlation", 0)
         self._searching = ~self._no_step.valid if drifts else None
         self.step = self._updates = 0
@@ -271,7 +297,7 @@ class Learner:
         self._own_steps, self._own_folder = own_loop.OwnSteps(self._spec), folder
         if isinstance(self._device, Direct):
             self._run = self._background.run
-        # These compile now, and not in the user's control loop.
+        # Make dummy calls, so that compilation happens now and not in the user's control loop.
         carry, self._chosen = self._carry, None
         self._act(self._spec.spaces.zeros(self.config.num_envs), self._no_step.valid)
         self._run(self._job([], self._no_step.ended, 0, 1.0))
@@ -317,7 +343,7 @@ class Learner:
             self._hand_over()
 
     def _update_offline(self, last_step: int) -> None:
-        """A block has one pace wherever a call ends in it, so that stopping changes no result."""
+        """Do the next few updates. A block has one learning rate, so stopping changes no result."""
         config, start = self.config, self.step - self.step % _OFFLINE_BLOCK
         period = math.gcd(_OFFLINE_BLOCK, config.log_every, config.eval_every)
         due = min(period - self.step % period, last_step - self.step)
@@ -327,7 +353,7 @@ class Learner:
             self._actor = self._published[0]
 
     def _end_warm_up(self, names: Sequence[str]) -> None:
-        """Lower these counts to the steps taken so far."""
+        """Lower the named warm-up settings to the number of steps taken so far."""
         self._flush()
         config = self.config.replace(**dict.fromkeys(names, Default(self.step)))
         self._spec, self._random_steps = self._spec.with_config(config), config.random_steps
@@ -344,7 +370,7 @@ class Learner:
             self._cut = cut if self._cut is None else self._cut | cut
 
     def _hand_over(self) -> None:
-        """Send the pending steps to the device, with the updates that they make due."""
+        """Send the pending steps to the device, and start the updates that are then due."""
         config, steps, cut = self.config, self._pending, self._cut
         due, pace = 0, self._pacing.pace(config, self._block_start)
         self._pending, self._cut, self._rows = [], None, self._rows + len(steps)
@@ -374,7 +400,7 @@ class Learner:
             due, said, self._skipped = 0, self._skipped, True
             if not said:
                 warn("Updates are slower than steps, so some are skipped. Lower updates_per_step.")
-        if not self._rows:  # One actor collects a whole rollout, wherever a checkpoint falls in it.
+        if not self._rows:  # One actor collects a whole rollout, even if a checkpoint splits it.
             self._actor, *self._queued = *self._queued, self._published[0]
         self._background.start(self._job(steps, cut, due, pace))
         self._pacing.collecting()
@@ -413,7 +439,7 @@ class Learner:
         self._published = backend.to_host(actor), _metrics(training)
 
     def _settle(self) -> None:
-        """Finish all that was handed over."""
+        """Finish all background and deferred updates."""
         self._background.wait()
         if job := self._deferred:
             self._deferred = None
@@ -493,7 +519,7 @@ def _metrics(training: Any) -> dict[str, float]:
 
 
 def checked(step: int, training: Any) -> Any:
-    """Either family's training state, if its metrics and weights are finite."""
+    """Return the training state, or raise `DivergedError` if a metric or weight is not finite."""
     for name, array in arrays.by_name({**training.metrics, **training.weights._asdict()}).items():
         if not np.isfinite(array).all():
             raise diverged(step, name)

@@ -31,7 +31,7 @@ from trimtab.training.progress import Progress
 from trimtab.training.results import Callback, Event, Run
 from trimtab.training.value_bias import ValueBias
 
-# From here on a step costs as much as `frugal`'s updates for it.
+# An environment step this slow takes as long as `frugal`'s updates for it.
 _SLOW_STEP_SECONDS = 0.005
 _STEPS_TO_JUDGE = 200
 
@@ -55,7 +55,7 @@ def advance(
 
 
 def equivalent(learner: Learner) -> dict[str, float]:
-    """The steps and the ratio with which a run without a time does as much as this one has."""
+    """The `steps` and `updates_per_step` that would match this run without a time budget."""
     learning = learner.step - getattr(learner.config, "learning_starts", learner.step)
     if learning <= 0 or learner._offline or not (updates := learner.metrics["updates"]):
         return {"steps": learner.step}
@@ -63,7 +63,7 @@ def equivalent(learner: Learner) -> dict[str, float]:
 
 
 def is_due(every: int, last: float, step: int) -> bool:
-    """A period fires at the first chance at or after each of its multiples."""
+    """Whether a multiple of `every` lies after `last` and at or before `step`."""
     return every > 0 and step // every > last // every
 
 
@@ -84,7 +84,7 @@ class Loop:
     started: float  # By `time.perf_counter`, less the time that the run had used before a resume.
 
     def __post_init__(self) -> None:
-        self._config = self.learner.config  # For its periods, which nothing changes.
+        self._config = self.learner.config  # Only for intervals such as log_every, which are fixed.
         self._diagnostics_every = getattr(self._config, "diagnostics_every", 0)
         self._controls = Controls(self.learner, self.collector.envs)
         self._saved_step = self._logged_step = 0
@@ -100,13 +100,13 @@ class Loop:
         return setting in self.history.record.get("defaults", ())
 
     def begin(self, init_from: Policy | None) -> None:
-        """From step 0. Offline, the training environment is never touched."""
+        """Start from step 0. Offline, the training environment is never touched."""
         self.learner._start(self.seed, init_from)
         if not self.learner._offline:
             self.collector.reset()
 
     def start(self) -> None:
-        """The first write. From here on there is something to save, so a signal waits for that."""
+        """Write the first files. From here on, a signal waits until the run has been saved."""
         self.listener.reclaim()
         if self.history.folder:
             self.listener.waiting_for = (
@@ -128,10 +128,10 @@ class Loop:
         learner, deadline = self.learner, self._deadline
         if deadline is None:
             return advance(learner, self.collector, self.steps)
-        # A tenth of the time at once at the most, so that the first estimates come early.
+        # Advance by at most a tenth of the time, so that the first cost estimates come early.
         soon = time.perf_counter() + deadline.seconds / 10
         advance(learner, self.collector, self.steps, min(deadline.cutoff, soon))
-        # The running job, and one for the steps that are collected meanwhile.
+        # Two blocks of updates remain: the running one, and one for the steps collected meanwhile.
         last_updates = 2 * learner._pacing.job_seconds
         if not deadline.passed:
             deadline.expect(last_updates + self._evaluation_seconds() + 1.5 * self._costs.save)
@@ -157,7 +157,7 @@ class Loop:
                 self._advance()
                 self._do_what_is_due()
                 self.listener.check()
-            # Saved first: the evaluation after an early stop is no part of the run's continuation.
+            # Save first, so that a resumed run omits the extra evaluation after an early stop.
             policy = self.save(last=True)
             if self._evaluation_is_due(last=True):
                 history.log(learner.step, self._evaluate())
@@ -295,9 +295,9 @@ class Loop:
         return metrics | {"eval/return_std": evaluation.std} | checkup.metrics()
 
     def save(self, last: bool = False) -> Policy:
-        """Write the policy and a checkpoint, as far as the run has a place for them.
+        """Write the policy if the run has a folder, and a checkpoint if those are on.
 
-        The first one after an update shows that the run works, so it replaces any earlier run.
+        The first save after an update shows that the run works, so it replaces any earlier run.
         """
         policy, history, begun = self.learner.policy, self.history, time.perf_counter()
         self._saved_step = step = self.learner.step
@@ -336,7 +336,7 @@ class Loop:
         history.restore(learner._spec, saved)
         if self.value_bias:
             self.value_bias.restore(arrays.under("value_bias", saved.named))
-        if self.has_called_envs:  # The callbacks can do that again, before any episode begins.
+        if self.has_called_envs:  # Let callbacks repeat `call_envs` before any episode begins.
             self._call_back({})
         cut = np.zeros(0, bool)
         if not learner._offline:

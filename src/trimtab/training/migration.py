@@ -5,7 +5,7 @@ import numpy as np
 from trimtab.config.common import Config
 from trimtab.runs.checkpoint import Saved
 
-# The first start that fits a name of format 1 is replaced.
+# Array names of format 1. The first prefix that matches is replaced.
 _NAMES_IN_1 = {
     "engine/state/learner/": "learner/training/",
     "engine/state/moments/": "learner/training/optimizer_state/",

@@ -14,7 +14,7 @@ _MOST_ROWS = 6
 
 
 def overview(config: Config, step: int, evaluations: Sequence[Evaluation]) -> str:
-    """Its curves, and a table of some evaluations from the first to the last."""
+    """HTML with the run's curves, and a table of some evaluations from the first to the last."""
     from trimtab.display import bands, chart, looks  # They need SciPy, and training does not.
 
     heading = markup.note(f"{config.name} at step {step:,}, with {len(evaluations)} evaluation(s)")

@@ -81,7 +81,7 @@ class OwnSteps:
         self._spaces, self._size = spec.spaces, spec.config.num_envs
         self.first = np.ones(self._size, bool)  # Whether the next action is its episode's first.
         self._expected: Observations | None = self._spaces.zeros(self._size)
-        self.proposed: np.ndarray | None = None  # The actions since the last step.
+        self.proposed: np.ndarray | None = None  # What `act` chose since the last `observe`.
         self._single, self._breaks = True, 0
 
     def observations(self, given: Any, step: int) -> Observations:
@@ -107,7 +107,7 @@ class OwnSteps:
         return space.each(scaled)[0] if self._single else scaled
 
     def transitions(self, step: int, *given: Any) -> tuple[Transitions, np.ndarray, np.ndarray]:
-        """Also where the action is not the one proposed [E], and where an episode broke off [E]."""
+        """Return the transitions, and masks [E] of changed actions and of episodes cut short."""
         observation, action, reward, next_observation, terminated, truncated = given
         size, space, which = self._size, self._spaces.action, ""
         try:
@@ -133,7 +133,7 @@ class OwnSteps:
         return new, changed, cut
 
     def starts(self, observations: Observations) -> np.ndarray:
-        """A step that does not start where the last one led begins a new episode too."""
+        """Where episodes begin [E], which includes any break from the last `next_observation`."""
         if (expected := self._expected) is None:
             return np.ones(self._size, bool)
         differing = [_differ(observations[name], expected[name]) for name in observations]
@@ -156,7 +156,7 @@ class OwnSteps:
         return arrays.by_name({"first": self.first, "observations": self._expected})
 
     def restore(self, named: arrays.Named) -> None:
-        """A folder that `train` wrote has none of these, and its open episodes end."""
+        """A folder that `train` wrote lacks these arrays, so its open episodes are cut short."""
         self._expected = arrays.under("observations", named) or None
         self.first = named.get("first", self.first)
 

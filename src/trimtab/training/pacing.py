@@ -1,4 +1,4 @@
-"""How many updates a learner's steps bring, and at what share of the learning rates."""
+"""How many updates are due after a learner's steps, and the factor on the learning rates."""
 
 import time
 from collections import deque
@@ -10,16 +10,16 @@ from trimtab.config.common import Config
 # The updates per step that balancing chooses between. With fewer, replay is overwritten before it
 # is read. With more, `sprint`'s networks overfit what little there is.
 FEWEST_UPDATES, MOST_UPDATES = 1 / 32, 1.0
-_BLOCKS = 5  # Medians over so many ignore a compilation, an evaluation or a save.
+_BLOCKS = 5  # A median over this many blocks ignores a compilation, an evaluation or a save.
 
 
 class Pacing:
-    """By the steps alone, until a deadline sets `spent` and `balances`."""
+    """Goes by step counts alone, unless a time budget sets `spent` and `balances`."""
 
     def __init__(self) -> None:
-        self.spent: Callable[[], float] = lambda: 0.0  # The share of the time for training.
+        self.spent: Callable[[], float] = lambda: 0.0  # The share of the training time used.
         self.balances = False
-        self._per_step: deque[float] = deque(maxlen=_BLOCKS)  # Seconds, as the next two.
+        self._per_step: deque[float] = deque(maxlen=_BLOCKS)  # All three hold seconds.
         self._per_update: deque[float] = deque(maxlen=_BLOCKS)
         self._per_job: deque[float] = deque(maxlen=_BLOCKS)
         self._collecting_since = time.perf_counter()
@@ -28,14 +28,14 @@ class Pacing:
         return config._pace(step, self.spent())
 
     def updates(self, config: Config, start: int, step: int) -> int:
-        """Those that follow a block. Balanced, they take as long as collecting the next will."""
+        """The updates due after a block. With `balances`, they take as long as collecting does."""
         due = config._updates_between(start, step)
         if not self.balances or step == start:
             return due
         self._per_step.append((time.perf_counter() - self._collecting_since) / (step - start))
         if not due or len(self._per_update) < 2:
             return due
-        # The first job holds a compilation.
+        # The first job's time includes compilation.
         per_update = median(self._per_update) if len(self._per_update) > 2 else self._per_update[1]
         ratio = median(self._per_step) / per_update
         return max(1, round((step - start) * min(max(ratio, FEWEST_UPDATES), MOST_UPDATES)))
@@ -50,5 +50,5 @@ class Pacing:
 
     @property
     def job_seconds(self) -> float:
-        """What the updates after a block take. It is 0 until a compilation can be told apart."""
+        """The seconds that a block's updates take; 0 until the median can exclude compilation."""
         return median(self._per_job) if len(self._per_job) > 2 else 0.0

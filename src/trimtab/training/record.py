@@ -53,7 +53,7 @@ def new_record(spec: PolicySpec, seed: int, init_from: Any, **known: Any) -> dic
 
 
 def add_resume(record: dict[str, Any], config: Config, now: dict[str, Any], **entry: Any) -> None:
-    """The record describes the run as it goes on. What that changes is kept under `before`."""
+    """Update the record for a resume. The resume's entry keeps the old values under `before`."""
     before = {key: record[key] for key, value in now.items() if repr(record[key]) != repr(value)}
     old, new = record["settings"], json.loads(json.dumps(config.to_dict()))
     if changed := {name: value for name, value in old.items() if new[name] != value}:

@@ -21,8 +21,8 @@ from trimtab.seeding import Stream
 from trimtab.spaces import ACHIEVED, DESIRED, Spaces
 from trimtab.types import Transitions
 
-LONGEST_SPAN = 1_000  # A longer episode is relabelled in spans of so many steps.
-_ROWS = 128  # Go to the device at once.
+LONGEST_SPAN = 1_000  # A longer episode is relabelled in spans of this many steps.
+_ROWS = 128  # Rows that are sent to the device in one call.
 
 _store = jax.jit(hindsight.store, donate_argnums=0)
 
@@ -169,7 +169,7 @@ class Relabeller:
 
 
 def _differ(computed: Any, given: Any) -> np.ndarray:
-    """By more than the rounding of goals and rewards to float32 explains."""
+    """Where rewards differ by more than rounding goals and rewards to float32 explains."""
     return ~np.isclose(computed, given, rtol=1e-3, atol=1e-5)
 
 

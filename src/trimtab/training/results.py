@@ -13,22 +13,36 @@ from trimtab.types import Evaluation
 
 @dataclass(frozen=True)
 class Run:
-    """A run that has finished, or that a callback stopped. It stands for its folder as a path."""
+    """A run is the result of training that has finished, or that a callback stopped.
+
+    It can be passed wherever a path is expected, and then stands for its folder.
+    """
 
     policy: Policy
+    """This is the policy at the end of the run."""
     step: int
+    """This is the step at which the run ended."""
     path: Path | None
+    """This is the run folder, or None if the run was trained without `out`."""
     config: Any = field(repr=False)
-    """The `OffPolicyConfig` or `OnPolicyConfig`, with every setting resolved."""
+    """This is the run's `OffPolicyConfig` or `OnPolicyConfig`, with every setting resolved."""
     evaluations: list[Evaluation] = field(repr=False)
+    """These are the run's evaluations, oldest first."""
     diagnostics: list[dict[str, float]] = field(repr=False)
-    """The rows of diagnostics.csv."""
+    """These are the rows of diagnostics.csv."""
 
     def value(self, observation: Any, *, action_mask: Any = None) -> Any:
-        """The lowest critic at the deterministic action, or V, in the environment's reward units.
+        """Return the agent's estimate of an observation's value, in the environment's reward units.
 
-        A float for one observation, an array for a batch. It includes future entropy where the
-        agent's target does.
+        This is the lowest critic at the deterministic action, or V for an on-policy agent. It
+        includes future entropy if the agent's targets do.
+
+        Args:
+            observation: An observation as the environment gives it, or a batch of them.
+            action_mask: The allowed actions, if the environment gave masks beside the observation.
+
+        Returns:
+            A float for one observation, or an array for a batch.
         """
         return self.policy._value(observation, action_mask)
 
@@ -44,14 +58,16 @@ class Run:
 
 @dataclass(frozen=True)
 class Event:
-    """What a callback receives, every `log_every` steps and after each evaluation."""
+    """A callback receives an event every `log_every` steps and after each evaluation."""
 
     step: int
+    """This counts the steps so far, summed over environments."""
     evaluation: Evaluation | None
-    """The latest one. It is new if its `step` is this event's."""
+    """This is the latest evaluation, if any. It is new if its `step` equals this event's."""
     metrics: Mapping[str, float]
-    """What was logged at this step, by its TensorBoard name."""
+    """This holds the values logged at this step, by their TensorBoard names."""
     policy: Policy
+    """This is a copy of the policy at this step."""
     _controls: Any = field(repr=False)
 
     def stop(self) -> None:
@@ -59,14 +75,19 @@ class Event:
         self._controls.stopping = True
 
     def set(self, **settings: Any) -> None:
-        """Change learning rates, or other settings that are numbers. A resume keeps them."""
+        """Change learning rates, or other numeric settings. A resumed run keeps the changes."""
         self._controls.set(self, settings)
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of each training environment, and return the results.
 
-        A resume does not repeat the call. It sends its callbacks one event before the first episode
-        begins, so that they can.
+        Resuming does not repeat the call. Instead, the callbacks get one event before the first
+        episode begins, so that they can repeat it.
+
+        Args:
+            name: The method's name. It may not be `reset`, `step` or `close`.
+            *args: The method's positional arguments.
+            **kwargs: The method's keyword arguments.
         """
         return self._controls.call_envs(self, name, args, kwargs)
 

@@ -7,7 +7,7 @@ from collections import deque
 from trimtab.config.budget import UNLIMITED
 
 _READING_SECONDS = 0.25
-_UNSTEADY_READINGS = 4  # Compilation falls between some of the first.
+_UNSTEADY_READINGS = 4  # The first few readings include compilation.
 
 
 class Speedometer:

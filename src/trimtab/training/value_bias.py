@@ -1,6 +1,6 @@
-"""The TD3 paper's value bias: what the first critic promises, against what the policy then earns.
+"""The TD3 paper's value bias: the first critic's estimate, minus the return that the policy earns.
 
-A simulator's state is kept as its episode's seed and actions, which restores any replayable one.
+A state is kept as its episode's seed and actions, which can restore any replayable simulator.
 """
 
 import math
@@ -31,7 +31,7 @@ _MOST_ENVS = 10
 
 class Pair(NamedTuple):
     seed: np.ndarray
-    actions: np.ndarray  # Those that lead to the observation, then the one taken there.
+    actions: np.ndarray  # The actions that lead to the observation, then the one taken there.
     observation: Observations
 
 

@@ -11,13 +11,13 @@ from trimtab.distributions.continuous import gaussian_parameters, squashed_gauss
 from trimtab.distributions.discrete import Categorical
 from trimtab.types import Array
 
-# From actions [B, A] to their values [B], or from None to the values [B, N] of all discrete ones.
+# Maps actions [B, A] to their values [B]. Given None, it returns all discrete actions' [B, N].
 Q = Callable[[Array], Array]
 
 
 class Actor(Protocol):
     def outputs(self, actions: int) -> int:
-        """The width of the network's last layer, for so many dimensions or discrete actions."""
+        """The width of the last layer, given the number of action dimensions or choices."""
 
     def mode(self, outputs: Array) -> Array:
         """The deterministic action [B, A]."""
@@ -33,7 +33,7 @@ class Actor(Protocol):
 
 
 class Reparameterized(NamedTuple):
-    """Continuous actions. An expectation is estimated from one draw, which gradients pass."""
+    """Continuous actions. An expectation is estimated from one reparameterised sample."""
 
     outputs_per_action: int
     draw: Callable[[Array, Array], tuple[Array, Array]]
@@ -56,7 +56,7 @@ class Reparameterized(NamedTuple):
 
 
 class Discrete(NamedTuple):
-    """A softmax over the outputs, whose expectations are exact sums, or the highest of them."""
+    """Discrete actions: a softmax, whose expectations are exact sums, or if `greedy` the argmax."""
 
     greedy: bool
 

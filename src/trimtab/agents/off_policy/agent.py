@@ -80,7 +80,7 @@ class OffPolicyAgent:
             epsilon = config.epsilon + left * (1 - config.epsilon)
             actions = self.model.epsilon_greedy(actor.net, seen, epsilon, noise_key)
         else:
-            theta = config.ou_theta if config.exploration == "ou" else 1.0  # 1 forgets at once.
+            theta = config.ou_theta if config.exploration == "ou" else 1.0  # 1 gives white noise.
             drawn = backend.normal(noise_key, noise.shape)
             noise = jnp.where(first[:, None], 0.0, noise)
             noise = ornstein_uhlenbeck(noise, drawn, theta, config.exploration_sigma)
@@ -113,13 +113,13 @@ class OffPolicyAgent:
     def store(
         self, weights: Weights, running: Array, replay: ring.Replay, block: Transitions
     ) -> tuple[Weights, Array, ring.Replay]:
-        """Add steps to a ring, and to the statistics of observations and rewards."""
+        """Add steps to a replay buffer, and to the statistics of observations and rewards."""
         config, normalizer, scale = self.config, weights.normalizer, weights.return_scale
         if config.clip_rewards:
             block = block._replace(rewards=jnp.clip(block.rewards, -1, 1))
         normalizer = update_normalizer(self.spaces, normalizer, block.observations, block.valid)
         if config.hindsight and DESIRED in normalizer:
-            # One goal stands in for the other, so both share the statistics of both.
+            # Hindsight puts achieved goals in place of desired ones, so they share statistics.
             swapped, both = {DESIRED: block.observations[ACHIEVED]}, {DESIRED: normalizer[DESIRED]}
             both = update_normalizer(self.spaces, both, swapped, block.valid)
             normalizer |= dict.fromkeys((ACHIEVED, DESIRED), both[DESIRED])

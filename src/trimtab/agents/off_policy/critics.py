@@ -14,12 +14,12 @@ from trimtab.types import Array
 
 
 class Critic(NamedTuple):
-    """Its lists have an entry for each trained network: the critics, then V if there is one."""
+    """Both functions return an entry for each trained network: the critics, then V if any."""
 
     values: Callable[[Model, Sequence[Net], Seen, Array], list[tuple[Array, Any]]]
     """The outputs [B, O] for these actions in training mode, and the network's next state."""
     targets: Callable[[Model, Weights, TargetNetworks, Batch, Array], list[Array]]
-    """y [B]"""
+    """The TD targets y [B]."""
 
 
 def choose(config: OffPolicyConfig) -> Critic:
@@ -36,9 +36,9 @@ def _q(model: Model, nets: Sequence[Net], seen: Seen, actions: Array) -> list[tu
 def clipped_double_q_targets(
     model: Model, weights: Weights, targets: TargetNetworks, batch: Batch, key: Array
 ) -> list[Array]:
-    """TD3's and SAC's: every critic bootstraps from the lowest. With one critic it is DDPG's."""
+    """TD3's and SAC's targets: all bootstrap from the lowest critic. One critic gives DDPG's."""
     actors, critics = targets.actors or weights.actors, targets.critics or weights.critics
-    if model.greedy:  # DQN's, in which a critic picks the next action too.
+    if model.greedy:  # In DQN, a critic also picks the next action.
         actors = weights.critics if model.config.double_q else critics
     seen = model.see(weights.normalizer, batch.next_observations)
     next_value = _soft_value(model, weights, actors[0], critics, seen, backend.subkey(key, 0))
@@ -88,7 +88,7 @@ def _q_and_v(
 def _state_value_targets(
     model: Model, weights: Weights, targets: TargetNetworks, batch: Batch, key: Array
 ) -> list[Array]:
-    """The first SAC's: the critics bootstrap from V, and V learns their soft value."""
+    """The original SAC's targets: the critics bootstrap from V, and V learns their soft value."""
     (v,), actor, critics = targets.values or weights.values, weights.actors[0], weights.critics
     now = model.see(weights.normalizer, batch.observations)
     following = model.see(weights.normalizer, batch.next_observations)

@@ -29,7 +29,7 @@ def smoothing_gap(q: Callable[[Array], Array], actions: Array, sigma: Array, noi
 
 
 def measure(model: Model, state: TrainingState, buffer: Replay) -> dict[str, Array]:
-    """The policy's σ and the smoothing gap, or else the action gap, on states from replay."""
+    """Measure σ and the smoothing gap on replayed states, or the action gap if discrete."""
     weights = state.weights
     sample_key, noise_key = backend.split(
         backend.key(state.seed, Stream.DIAGNOSTICS, state.updates), 2

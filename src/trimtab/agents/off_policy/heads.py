@@ -1,4 +1,4 @@
-"""How a critic network's outputs become a value, and what an error in them costs."""
+"""How a critic network's outputs become a value and a loss."""
 
 from typing import NamedTuple, Protocol
 
@@ -21,10 +21,10 @@ class Head(Protocol):
         """The width of the network's last layer."""
 
     def value(self, outputs: Array) -> Array:
-        """[B]"""
+        """The value [B] that the outputs predict."""
 
     def loss(self, outputs: Array, targets: Array) -> Array:
-        """Of each transition [B], with the targets [B] held constant."""
+        """The loss of each transition [B], with the targets [B] held constant."""
 
 
 class Scalar(NamedTuple):
@@ -57,6 +57,6 @@ class Categorical(NamedTuple):
         reach = self._reach()
         targets = jnp.clip(jax.lax.stop_gradient(targets), -reach, reach)
         distances = (self._values() - targets[:, None]) * ((self.outputs - 1) / (2 * reach))
-        # Far bins get e⁻³⁰ and no less, since smaller numbers would make gradients denormal.
+        # The density has a floor of e⁻³⁰, since smaller numbers would make gradients denormal.
         density = backend.once(jnp.exp(-jnp.minimum(0.5 * (distances / TARGET_SIGMA) ** 2, 30)))
         return -(density * jax.nn.log_softmax(outputs)).sum(1) / density.sum(1)

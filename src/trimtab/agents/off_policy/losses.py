@@ -8,7 +8,7 @@ from trimtab.types import Array
 
 
 def _check_batch(*arrays: Array) -> None:
-    # [B] against [B, 1] would broadcast to [B, B] and train on nonsense without a word.
+    # [B] against [B, 1] would broadcast to [B, B] and silently train on nonsense.
     shapes = [array.shape for array in arrays]
     assert len(set(shapes)) == 1 and len(shapes[0]) == 1, f"expected equal [B] shapes: {shapes}"
 
@@ -20,7 +20,7 @@ def soft_value(q: Array, log_prob: Array, alpha: Array) -> Array:
 
 
 def td_target(rewards: Array, discounts: Array, next_values: Array) -> Array:
-    """y = Σ γʲ rⱼ + γᵏ (1 − terminated) V(s′), given that sum and that discount."""
+    """y = Σ γʲ rⱼ + γᵏ (1 − terminated) V(s′). `rewards` is the sum, `discounts` V's factor."""
     _check_batch(rewards, discounts, next_values)
     return rewards + discounts * next_values
 
@@ -44,7 +44,7 @@ def actor_loss(values: Array) -> Array:
 
 
 def with_cloning(loss: Array, q: Array, errors: Array, weight: Array) -> Array:
-    """TD3+BC's: loss / mean |Q| + weight · mean (π(s) − a)², with that mean |Q| held constant."""
+    """TD3+BC's loss: loss / mean |Q| + weight · mean (π(s) − a)², with mean |Q| held constant."""
     _check_batch(q)
     return loss / jax.lax.stop_gradient(jnp.abs(q).mean() + 1e-8) + weight * errors.mean()
 

@@ -39,7 +39,7 @@ class Weights(NamedTuple):
 
 
 class TargetNetworks(NamedTuple):
-    """A tuple is empty where the agent keeps none."""
+    """A tuple is empty if the agent keeps no target networks of that kind."""
 
     actors: tuple[Net, ...]
     critics: tuple[Net, ...]
@@ -60,7 +60,7 @@ class Model:
         self, config: OffPolicyConfig, spaces: Spaces, factory: NetworkFactory | None = None
     ):
         self.config, self.spaces = config, spaces
-        self.choices = choices(spaces.action)  # With any, a critic has outputs for each action.
+        self.choices = choices(spaces.action)  # If above 0, a critic has outputs for each action.
         self.actor = actors.choose(config.policy, discrete=self.choices > 0)
         self.stochastic, self.greedy = config.policy == "gaussian", config.policy == "greedy"
         outputs: dict[Role, int] = {}
@@ -149,7 +149,7 @@ class Model:
         """It has no recurrent state."""
 
     def sampled_action(self, actor: PolicyWeights, observations: Observations, key: Array) -> Array:
-        """A stochastic policy's own draw, or any other's action with its kind of exploration."""
+        """Sample a stochastic policy. Any other acts with Gaussian noise, or ε-greedily."""
         seen = self.see(actor.normalizer, observations)
         if self.greedy:
             return self.epsilon_greedy(actor.net, seen, self.config.eval_epsilon, key)
@@ -160,7 +160,7 @@ class Model:
         return jnp.clip(actions + self.config.exploration_sigma * noise, -1, 1)
 
     def allowed(self, seen: Seen) -> Array:
-        """The mask [B, N] of discrete actions, also where the environment gives none."""
+        """The mask [B, N] of allowed discrete actions: all ones if the environment gives none."""
         everything = jnp.ones((len(seen.inputs.vector), self.choices), jnp.uint8)
         return everything if seen.mask is None else seen.mask
 
@@ -173,8 +173,8 @@ class Model:
     def critic_outputs(
         self, critics: Sequence[Net], seen: Seen, actions: Array, training: bool = False
     ) -> list[tuple[Array, Any]]:
-        """Each critic's outputs [B, O] for these actions, and its next state. Without actions, the
-        outputs are those of all discrete ones [B · N, O]."""
+        """Each critic's outputs [B, O] for these actions, and its next state. If `actions` is None,
+        the outputs cover all N discrete actions: [B · N, O]."""
         inputs, scale = seen.inputs, self.config.action_scale
         if not self.choices:
             inputs = inputs._replace(action=actions if scale == 1 else scale * actions)
@@ -188,13 +188,13 @@ class Model:
         return jnp.where(chosen[..., None], outputs.reshape(*chosen.shape, -1), 0).sum(1)
 
     def q(self, critics: Sequence[Net], seen: Seen, actions: Array) -> Array:
-        """The lowest Q(s, a) of these critics, by their running statistics. See `actors.Q`."""
+        """The lowest Q(s, a) of these critics, in evaluation mode. See `actors.Q` for shapes."""
         each = self.critic_outputs(critics, seen, actions)
         lowest = functools.reduce(jnp.minimum, [self.head.value(outputs) for outputs, _ in each])
         return lowest.reshape(-1, self.choices) if actions is None else lowest
 
     def actor_outputs(self, actor: Net, seen: Seen, training: bool = False) -> tuple[Array, Any]:
-        """What the `Actor` reads, and the network's next state. A greedy one reads Q."""
+        """The actor network's outputs, or Q for a greedy agent, and the network's next state."""
         if self.greedy:
             return masked(self.q([actor], seen, None), seen.mask), actor.state
         outputs, state = self.apply("actor", actor, seen.inputs, training)
@@ -212,7 +212,7 @@ class Model:
         return jnp.exp(weights.log_alpha) if learned else jnp.float32(self.config.alpha)
 
     def reward_factor(self, weights: Weights) -> Array:
-        """The learner's units per unit of the environment's reward."""
+        """The factor that converts the environment's rewards to the learner's units."""
         scale = self.config.reward_scale
         if self.config.normalize_rewards:
             return scale / normalization.reward_divisor(weights.return_scale)

@@ -1,4 +1,4 @@
-"""Gradient steps. Every optimiser keeps its moments in the same places as Adam."""
+"""Gradient steps. Every optimiser keeps its moments in Adam's state structure."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ def descend(model: Model, params: Any, gradients: Any, state: Any, rate: Array) 
 
 
 def _centred_rmsprop(gradients: Any, state: Any) -> tuple[Any, Any]:
-    """DQN's: the step is divided by the gradient's running standard deviation."""
+    """DQN's RMSProp, which divides the step by the gradient's running standard deviation."""
     mu = optax.tree.update_moment(gradients, state.mu, _RMSPROP_DECAY, 1)
     nu = optax.tree.update_moment(gradients, state.nu, _RMSPROP_DECAY, 2)
     variances = jax.tree.map(lambda mu, nu: jnp.maximum(nu - mu**2, 0), mu, nu)

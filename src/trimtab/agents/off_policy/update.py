@@ -31,8 +31,8 @@ class TrainingState(NamedTuple):
     seed: Array
     updates: Array
     metrics: Metrics  # Moving averages over about a hundred updates.
-    average: tuple[Net, ...] = ()  # Of the actors, for evaluation. Empty without average_actor.
-    past: staleness.Past | None = None  # Of the critics, with a gradient_lag.
+    average: tuple[Net, ...] = ()  # The averaged actors to evaluate, with average_actor.
+    past: staleness.Past | None = None  # The critics' past params, with a gradient_lag.
 
 
 def update(
@@ -170,7 +170,7 @@ def update_target_networks(model: Model, state: TrainingState) -> TrainingState:
 
 
 def update_average(model: Model, state: TrainingState) -> TrainingState:
-    """Early in a run it reaches back over a tenth of the updates, and no further."""
+    """Update the actor's moving average, which spans at most a tenth of the updates so far."""
     if not state.average:
         return state
     span = jnp.minimum(model.config.average_actor, state.updates / 10)

@@ -44,7 +44,7 @@ class OnPolicyAgent:
         return self.model.head.draws_for(actions)
 
     def cut_episodes(self, state: State, cut: Array) -> State:
-        """The newest step has its bootstrap already. Before a rollout's first there is none."""
+        """Mark the newest step, if any, as an episode's end. It has its bootstrap already."""
         training, rollout = state
         newest = jnp.arange(len(rollout.ended)) == training.rows - 1
         running = jnp.where(cut & (training.rows == 0), 0.0, training.running_returns)
@@ -65,13 +65,13 @@ class OnPolicyAgent:
             )
 
         rollout = jax.lax.fori_loop(0, rows, append, rollout)
-        # So that a checkpoint does not show where an earlier one was made.
+        # Clear unused bootstraps, or a checkpoint would depend on where earlier ones were saved.
         needed = rollout.ended | (index == filled - 1)[:, None]
         rollout = rollout._replace(bootstraps=jnp.where(needed, rollout.bootstraps, 0))
         return State(training._replace(rows=filled), rollout)
 
     def _bootstraps(self, weights: Weights, block: Transitions, rows: Array) -> Array:
-        """V(s′) [T, E], computed only in the newest row and in those where a time limit fell."""
+        """V(s′) [T, E], computed only for the newest row and for rows with a truncation."""
         index = jnp.arange(len(block.valid))
         needed = (block.ended & ~block.terminated).any(1) | (index == rows - 1)
         (which,) = jnp.nonzero(needed, size=len(index))

@@ -1,4 +1,4 @@
-"""Gradient steps: PAAC's one, PPO's epochs, and the fit of V beside TRPO's step."""
+"""First-order updates: PAAC's single step, PPO's epochs, and TRPO's fit of V."""
 
 import math
 from typing import Any, NamedTuple
@@ -103,7 +103,7 @@ def minibatches(key: Array, size: int, batch_size: int, epochs: int) -> Array:
 def sequence_minibatches(
     key: Array, shape: tuple[int, int], length: int, batch_size: int, epochs: int
 ) -> Array:
-    """The same for a rollout [T, E] that is cut into sequences: indices [updates, length, N]."""
+    """Like `minibatches`, for a rollout [T, E] cut into sequences: [updates, length, N]."""
     size, length = math.prod(shape), min(length, shape[0])
     steps = np.arange(math.ceil(shape[0] / length) * length * shape[1]).clip(max=size)
     sequences = steps.reshape(-1, length, shape[1]).swapaxes(1, 2).reshape(-1, length)

@@ -35,7 +35,7 @@ def _solve(matrix: Array, damping: Array, columns: Array) -> Array:
 
 
 def precondition(a: Array, g: Array, gradient: Array, damping: float) -> Array:
-    """About (A ⊗ G + damping)⁻¹ on a gradient [I, O]. The factors share the damping by size."""
+    """Apply roughly (A ⊗ G + damping)⁻¹ to a gradient [I, O]. A and G split the damping by size."""
     balance = jnp.sqrt((jnp.trace(a) / len(a)) / (jnp.trace(g) / len(g) + 1e-12))
     root = damping**0.5
     return _solve(g, root / balance, _solve(a, root * balance, gradient).T).T
@@ -53,7 +53,7 @@ def network_direction(
     """`scores` [B, outputs] are each sample's gradients at the network's outputs."""
 
     def tapped(taps: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
-        """The gradient of zeros added to a layer's outputs is each sample's g."""
+        """Add zeros to each layer's outputs. The gradient at those zeros is each sample's g."""
         seen = {}
 
         def call(name: str, layer: Layer, x: Array) -> Array:
@@ -80,7 +80,7 @@ def network_direction(
 
 
 def policy_direction(model: Model, actor: Actor, batch: Batch, gradient: Any, key: Array) -> Any:
-    """The free spreads are a block of their own."""
+    """The actor's K-FAC direction. State-independent spreads get a Fisher block of their own."""
     head, damping = model.head, model.config.damping
     architecture = model.networks.architectures["actor"]
     inputs = model.inputs(actor, batch.observations)

@@ -22,7 +22,7 @@ from trimtab.window import MEMORY
 
 class Actor(NamedTuple):
     net: Net  # Its outputs: the head's parameters that depend on the state, then V if shared.
-    spreads: Array  # The head's other parameters.
+    spreads: Array  # The head's parameters that do not depend on the state.
     normalizer: Normalizer
     gru: Any = None  # The params of a recurrent agent's GRU. V reads its state too.
 
@@ -116,7 +116,7 @@ class Model:
         return weights.actor
 
     def inputs(self, actor: Actor, observations: Observations, known: Array = None) -> Inputs:
-        """`known` makes sequences of the steps. See `Gru.apply`."""
+        """The networks' inputs. With `known`, the steps form sequences: see `Gru.apply`."""
         inputs = self.networks.inputs(actor.normalizer, observations)
         if actor.gru is None:
             return inputs
@@ -131,7 +131,7 @@ class Model:
         return self.networks.apply("actor", actor.net, inputs)[0]
 
     def parameters(self, actor: Actor, outputs: Array, observations: Observations) -> Array:
-        """What the head reads [B, P]."""
+        """The distribution's parameters [B, P], from the network's outputs and the spreads."""
         free = jnp.broadcast_to(actor.spreads, (len(outputs), self._free))
         parameters = jnp.concatenate([outputs[:, : self._from_state], free], axis=1)
         return masked(parameters, observations.get(MASK))
@@ -152,7 +152,7 @@ class Model:
         return self.head.distribution(parameters), values[:, -1]
 
     def reward_factor(self, weights: Weights) -> Array:
-        """The learner's units per unit of the environment's reward."""
+        """The factor that converts the environment's rewards to the learner's units."""
         if self.config.normalize_rewards:
             return 1 / normalization.reward_divisor(weights.return_scale)
         return 1.0

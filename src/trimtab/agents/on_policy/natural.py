@@ -37,8 +37,8 @@ def conjugate_gradient(damping: float, iterations: int) -> Solver:
 def step(
     model: Model, actor: Actor, batch: Batch, solve: Solver, max_kl: Array, key: Array
 ) -> tuple[Actor, Any, Metrics]:
-    """Go along the solver's direction to where the KL is `max_kl` to second order, then back off
-    until it truly is within that and the loss has fallen. Also returns the direction."""
+    """Step along the solver's direction until the KL is `max_kl` to second order, then backtrack
+    until the true KL is within the bound and the loss has fallen. Also returns the direction."""
 
     def loss(trained: Any) -> tuple[Array, Metrics]:
         policy = model.policy(actor.with_trained(trained), batch.observations)

@@ -15,12 +15,12 @@ class Rollout(NamedTuple):
     draws: Array  # As the distribution gave them: not clipped, and before any tanh.
     rewards: Array
     ended: Array  # Terminated or cut off.
-    bootstraps: Array  # V after an episode's last step, and the newest step; 0 at a termination.
+    bootstraps: Array  # V(s′) at an episode's end and at the newest step; 0 if terminated.
     valid: Array  # False where no step was taken, which happens only between episodes.
 
 
 class Batch(NamedTuple):
-    """Steps in any order, or in sequences. Every other array starts with the axis [B]."""
+    """Steps in any order, or in sequences. Every array but `known` starts with the axis [B]."""
 
     observations: Observations
     draws: Array
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
     returns: Array
     valid: Array
     known: Array = None
-    """[L, N] if the steps are N sequences, time first: where one starts, or an episode does."""
+    """For N sequences of length L, a mask [L, N] of where a sequence or an episode starts."""
 
 
 def advantages(
@@ -58,7 +58,7 @@ def mean(values: Array, valid: Array) -> Array:
 
 
 def standardize(values: Array, valid: Array) -> Array:
-    """Mean 0 and variance 1 over the valid ones. A single one has neither, and stays as it is."""
+    """Scale the valid values to mean 0 and variance 1. A lone value is left as it is."""
     centred = values - mean(values, valid)
     scaled = centred / (jnp.sqrt(mean(centred**2, valid)) + 1e-8)
     return jnp.where(valid.sum() > 1, scaled, values)

@@ -21,9 +21,9 @@ class TrainingState(NamedTuple):
     """Field names are array names in checkpoints."""
 
     weights: Weights
-    optimizer_state: Any  # The optimiser's or, with K-FAC, the last direction.
+    optimizer_state: Any  # The optimiser's state or, with K-FAC, the last direction.
     running_returns: Array  # [E], for the reward scale.
-    rows: Array  # Of the rollout, that are filled.
+    rows: Array  # The number of the rollout's rows that are filled.
     seed: Array
     updates: Array
     metrics: Metrics  # Of the latest update.
@@ -51,7 +51,7 @@ def init(model: Model, seed: Array, weights: Weights | None = None) -> TrainingS
 
 
 def update(model: Model, state: TrainingState, rollout: Rollout, pace: Array) -> TrainingState:
-    """Learn from one rollout. `pace` is the share of the learning rates that annealing has left."""
+    """Learn from one rollout, with the learning rates and `max_kl` multiplied by `pace`."""
     config, weights, running = model.config, state.weights, state.running_returns
     model = model.for_updates
     rewards = jnp.clip(rollout.rewards, -1, 1) if config.clip_rewards else rollout.rewards
@@ -69,7 +69,7 @@ def update(model: Model, state: TrainingState, rollout: Rollout, pace: Array) ->
 
     new, metrics = state.weights, state.metrics
     metrics = metrics | {"value": metrics["value"] / factor, "pace": jnp.float32(pace)}
-    # Only now, so that the step saw the policy exactly as it had acted.
+    # The normaliser changes last, so that the update sees the policy exactly as it acted.
     normalizer = update_normalizer(
         model.spaces, new.actor.normalizer, rollout.observations, rollout.valid
     )
@@ -99,7 +99,7 @@ def _step(
 def _stale_gradients(
     model: Model, state: TrainingState, rollout: Rollout, pace: Array, key: Array
 ) -> TrainingState:
-    """A3C's: the environments take turns, each with a gradient from the weights of a lag ago."""
+    """A3C's update: each environment in turn applies a gradient taken at stale weights."""
 
     def turn(state: TrainingState, own: Rollout) -> tuple[TrainingState, Metrics]:
         weights = state.weights
@@ -117,7 +117,7 @@ def _stale_gradients(
 
 
 def prepare(model: Model, weights: Weights, rollout: Rollout) -> tuple[Batch, Array]:
-    """Add what these weights make of each step. Also returns the mean of V."""
+    """Add log-probabilities, advantages and returns to the rollout. Also returns the mean of V."""
     config = model.config
     flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout)
 
@@ -125,8 +125,8 @@ def prepare(model: Model, weights: Weights, rollout: Rollout) -> tuple[Batch, Ar
         policy, values = model.predict(weights, flat.observations)
         return policy.log_prob(flat.draws), values
 
-    # A single gradient step repeats this pass. XLA merges two native calls only if both keep what
-    # a gradient needs.
+    # A single gradient step repeats this forward pass. XLA merges the two native calls only if both
+    # keep the activations for a backward pass, which `vjp` makes this one do.
     repeated = config.policy_step == "gradient" and model.networks.native
     log_probs, values = jax.vjp(predict, weights)[0] if repeated else predict(weights)
     advantages = objective.advantages(
