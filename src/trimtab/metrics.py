@@ -15,6 +15,12 @@ def is_success(key: str) -> bool:
     return key.rpartition("/")[2] == SUCCESS
 
 
+def is_zero_if_silent(column: str) -> bool:
+    """Whether it is 0 where no step reports it, as for a success or a count of crashes."""
+    key, reduction = split(column)
+    return is_success(key) or reduction == "sum"
+
+
 def usual_reduction(key: str) -> str:
     """The reduction that applies when a metric is a bare key, with no suffix such as `:max`."""
     return "last" if is_success(key) else "mean"

@@ -1,6 +1,7 @@
-"""Checks a path that a user gave."""
+"""Paths that a user gave, and the search path for a child process."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -28,3 +29,8 @@ def as_path(given: Any) -> Path:
         cause = getattr(error, "strerror", error)
         raise UsageError(f"Cannot use the path {str(path)!r:.200}: {cause}.") from error
     return path
+
+
+def child_variables() -> dict[str, str]:
+    """The environment variables with which a new interpreter finds the modules that we do."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}

@@ -66,6 +66,7 @@ def test_a_progress_file_gives_its_evaluations_or_the_tag_that_is_asked_for(save
 def test_monitors_of_one_vector_environment_merge_and_training_is_flagged(tmp_path):
     monitor(tmp_path / "sb3/0.monitor.csv", ["1.5,10,0.1,False", "3.5,30,0.5,True"])
     monitor(tmp_path / "sb3/1.monitor.csv", ["2.5,20,0.3,False"])
+    monitor(tmp_path / "sb3/2.monitor.csv", [])
     [curve] = curves(f"sb3={tmp_path / 'sb3'}")
     assert points(curve) == {10: 1.5, 30: 2.5, 60: 3.5} and curve.env == "E"
     assert [points(one) for one in curves(f"sb3={tmp_path}/*/*monitor.csv")] == [points(curve)]
@@ -75,8 +76,11 @@ def test_monitors_of_one_vector_environment_merge_and_training_is_flagged(tmp_pa
         60: 1,
     }
     write_run(tmp_path / "ours", "sac", 0, {30: 0, 60: 1})
-    said = dict(trimtab.compare(tmp_path / "ours", f"sb3={tmp_path / 'sb3'}"))["warnings"]
-    assert any("sb3 are from training episodes, and those of sac from eval" in x for x in said)
+    both = trimtab.compare(tmp_path / "ours", f"sb3={tmp_path / 'sb3'}")
+    (tmp_path / "curves.csv").write_text(both.to_curves())
+    for comparison in (both, trimtab.compare(tmp_path / "curves.csv")):
+        said = " ".join(dict(comparison)["warnings"])
+        assert "sb3 are from training episodes, and those of sac from eval" in said
 
 
 def test_a_spreadsheets_error_is_no_comment(tmp_path):

@@ -93,3 +93,12 @@ def test_two_reward_designs_are_one_task_by_success_and_two_by_return(tmp_path):
 def test_a_comparison_and_a_run_show_a_curve_and_a_table_in_a_notebook(runs, finished):
     for shown, cell in ((trimtab.compare(runs), "<td>sac</td>"), (finished, ">400</td>")):
         assert '<path class="mean' in shown._repr_html_() and cell in shown._repr_html_()
+
+
+@pytest.mark.parametrize("metric", ["crashed:sum", "is_success:max"])
+def test_what_is_reported_only_when_it_happens_is_otherwise_zero(metric, tmp_path):
+    key = metric.partition(":")[0]
+    for seed, infos in enumerate([{key: 1, metric: 1}, {}, {key: 1}]):  # The last is an older run.
+        write_run(tmp_path / str(seed), "td3", seed, {100: (0, infos)})
+    (score,) = dict(trimtab.compare(tmp_path, metric=metric))["scores"]
+    assert score["by_seed"] == {"0": 1, "1": 0}

@@ -14,7 +14,7 @@ from trimtab.config.presets import PRESETS
 from trimtab.studies.jobs import Job
 from trimtab.tuning.proposals import propose
 from trimtab.tuning.space import read_space
-from trimtab.tuning.trials import RUNGS, Trial, bars, read_trial
+from trimtab.tuning.trials import RUNGS, Trial, read_trial, thresholds
 
 FILE = """
 agents = ["td3"]
@@ -93,6 +93,8 @@ def test_a_bad_space_is_refused_before_anything_is_written(search, cause, tmp_pa
 def test_a_search_is_for_one_agent_and_overwrites_no_file_of_the_users(tmp_path):
     with pytest.raises(trimtab.UsageError, match="one agent on one environment"):
         trimtab.tune({"agents": ["td3", "sac"], "envs": ["Pendulum-v1"]}, tmp_path)
+    with pytest.raises(trimtab.UsageError, match="vmap needs steps"):
+        trimtab.tune(out=tmp_path, agent="td3", env="Pendulum-v1", time="1m", vmap=2)
     (tmp_path / "best.toml").write_text("mine")
     with pytest.raises(trimtab.UsageError, match=r"best\.toml is in the way"):
         trimtab.tune(out=tmp_path, agent="td3", env="Pendulum-v1")
@@ -117,7 +119,7 @@ def test_proposals_close_in_on_the_best_with_every_kind_of_dimension():
     assert sum(trial.score >= 8 for trial in trials[-10:]) >= 6  # By chance, one in six.
 
 
-def test_a_trial_is_scored_by_the_metric_and_bars_are_upper_quartiles(tmp_path):
+def test_a_trial_is_scored_by_the_metric_and_thresholds_are_upper_quartiles(tmp_path):
     config = trimtab.preset("td3").replace(metric="wear", lower_is_better=True)
     job, trials = Job("", config, "E", 0, 1000), []
     for number, wear in enumerate([5, 1, 3]):
@@ -125,8 +127,10 @@ def test_a_trial_is_scored_by_the_metric_and_bars_are_upper_quartiles(tmp_path):
         write_run(tmp_path / f"trials/trial-{number}", "td3", 0, curve)
         trials.append(read_trial(number, {}, job, tmp_path, "last"))
     assert [trial.score for trial in trials] == [-5, -1, -3]
-    assert bars(trials) == tuple((r, pytest.approx(-2 / r)) for r in RUNGS)
-    assert bars([*trials[:2], dataclasses.replace(trials[2], rungs={0.2: 0})]) == ((0.2, -2.5),)
+    assert thresholds(trials) == tuple((r, pytest.approx(-2 / r)) for r in RUNGS)
+    assert thresholds([*trials[:2], dataclasses.replace(trials[2], rungs={0.2: 0})]) == (
+        (0.2, -2.5),
+    )
     assert read_trial(3, {"frame_stack": 2}, job, tmp_path, "last").status == "refused"
 
 

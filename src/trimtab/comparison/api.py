@@ -12,7 +12,7 @@ from trimtab.comparison.curve import Curve, grouped
 from trimtab.comparison.endings import with_short_seeds_marked
 from trimtab.comparison.findings import Findings
 from trimtab.comparison.gathering import gather
-from trimtab.comparison.judging import judged_by, with_silence_as_failure
+from trimtab.comparison.judging import judged_by, with_silence_as_zero
 from trimtab.config.fields import parse
 from trimtab.display import chart, markup
 from trimtab.errors import UsageError
@@ -122,7 +122,7 @@ def examine(
     metrics.check(options.metric)
     warnings: list[str] = []
     curves = gather(paths, options.metric, parse("tag", tag, str | None), warnings)
-    curves = with_silence_as_failure(with_short_seeds_marked(curves, options.at))
+    curves = with_silence_as_zero(with_short_seeds_marked(curves, options.at))
     judged = judged_by(curves, options.metric, warnings)
     return Comparison(curves, judged, analyze(judged, options, warnings))
 

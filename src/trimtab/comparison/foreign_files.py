@@ -56,6 +56,8 @@ def read(files: Sequence[Path], wanted: Collection[str]) -> Log:
     if files[0].suffix.lower() == ".npz":
         return _evaluations(files[0])
     required = _layout(files[0]) or COLUMNS
+    # One copy of a vector environment may have ended no episode yet.
+    files = [file for file in files if _has_rows(file, required)] or files
     tables = [_table(file, required, {*wanted, *required, _ELAPSED}) for file in files]
     (columns, header), step = tables[0], required[0]
     if required is _MONITOR:
@@ -64,6 +66,11 @@ def read(files: Sequence[Path], wanted: Collection[str]) -> Log:
         return Log(_finite(columns[step], {EXPORTED: columns["value"]}), header)
     series = _finite(columns[step], columns)
     return Log(series, header, series.get(_ELAPSED))
+
+
+def _has_rows(path: Path, required: Sequence[str]) -> bool:
+    with opened(path) as file:
+        return any(Rows(path, file, required, required[0]))
 
 
 def _finite(steps: np.ndarray, columns: Mapping[str, np.ndarray]) -> dict[str, Series]:

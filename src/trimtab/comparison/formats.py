@@ -14,7 +14,7 @@ from trimtab.comparison import layout
 from trimtab.comparison.curve import Curve
 from trimtab.comparison.findings import Findings
 from trimtab.comparison.layout import Table
-from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC, TIMES
+from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC, FROM_TRAINING, TIMES
 from trimtab.display import markup
 from trimtab.metrics import SUCCESS, column
 from trimtab.text import aligned, as_cell, printable
@@ -165,6 +165,8 @@ def _by_step(curve: Curve, metric: str) -> list[tuple[float, dict[str, float]]]:
         series["wall_time"] = curve.steps, curve.wall_times
     if curve.budget:
         series["time_budget"] = curve.steps, np.full(len(curve.steps), curve.budget)
+    if curve.played == "training":
+        series[FROM_TRAINING] = curve.steps, np.ones(len(curve.steps), int)
     wanted = column(metric), column(SUCCESS)
     series |= {name: curve.metrics[name] for name in wanted if name in curve.metrics}
     series |= {DIAGNOSTIC + name: both for name, both in curve.diagnostics.items()}

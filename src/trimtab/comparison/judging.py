@@ -1,6 +1,7 @@
 """Puts another metric in the place of the return."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,25 +10,26 @@ from trimtab.comparison.curve import NO_POINTS, Curve
 from trimtab.errors import UsageError
 
 
-def with_silence_as_failure(curves: list[Curve]) -> list[Curve]:
-    """Count a missing `is_success` as 0, since an environment may report it only when it is true.
-    Leaving those evaluations out would flatter their agent."""
+def with_silence_as_zero(curves: list[Curve]) -> list[Curve]:
+    """An environment may report a success or a crash only when it happens. Leaving out the
+    evaluations without any would bias the score."""
     known: dict[str, set[str]] = {}
     for curve in curves:
-        keys = (name for name in curve.metrics if metrics.is_success(name))
-        known.setdefault(curve.env, set()).update(keys)
+        known.setdefault(curve.env, set()).update(curve.metrics)
+    return [with_zeros(curve, known[curve.env]) if curve.folder else curve for curve in curves]
 
-    def filled(curve: Curve) -> Curve:
-        if not (curve.folder and known[curve.env] and len(curve.steps)):
-            return curve
-        whole = dict(curve.metrics)
-        for name in known[curve.env]:
-            (steps, values), everywhere = whole.get(name, NO_POINTS), np.zeros(len(curve.steps))
-            everywhere[np.isin(curve.steps, steps)] = values[np.isin(steps, curve.steps)]
-            whole[name] = curve.steps, everywhere
-        return dataclasses.replace(curve, metrics=whole)
 
-    return [filled(curve) for curve in curves]
+def with_zeros(curve: Curve, names: Iterable[str]) -> Curve:
+    """Fill these metrics with 0 at the evaluations that never reported their key."""
+    whole = dict(curve.metrics)
+    for name in filter(metrics.is_zero_if_silent, names):
+        steps, values = curve.metrics.get(name, NO_POINTS)
+        # An older run has the key without its other reductions, which are then unknown.
+        reported = curve.metrics.get(metrics.split(name)[0], NO_POINTS)[0]
+        if len(silent := np.setdiff1d(curve.steps, np.concatenate([steps, reported]))):
+            order = np.argsort(steps := np.concatenate([steps, silent]))
+            whole[name] = steps[order], np.concatenate([values, np.zeros(len(silent))])[order]
+    return dataclasses.replace(curve, metrics=whole)
 
 
 def judged_by(curves: list[Curve], metric: str, warnings: list[str]) -> list[Curve]:
@@ -43,10 +45,10 @@ def judged_by(curves: list[Curve], metric: str, warnings: list[str]) -> list[Cur
             f"{metric} is averaged over an episode's steps, so it is lower in longer episodes. For "
             f"the share of episodes in which it happens, use the metric {metric}:max."
         )
-    return [_judged(curve, name) for curve in curves]
+    return [judged(curve, name) for curve in curves]
 
 
-def _judged(curve: Curve, name: str) -> Curve:
+def judged(curve: Curve, name: str) -> Curve:
     steps, values = curve.metrics.get(name, NO_POINTS)
     times = curve.wall_times
     if times is not None:

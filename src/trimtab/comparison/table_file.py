@@ -13,7 +13,15 @@ from trimtab import metrics
 from trimtab.comparison.curve import Curve
 from trimtab.comparison.endings import with_blank_ends_marked
 from trimtab.comparison.numbers import Column, Numbers
-from trimtab.comparison.table_rows import COLUMNS, DIAGNOSTIC, TIMES, Rows, column_name, opened
+from trimtab.comparison.table_rows import (
+    COLUMNS,
+    DIAGNOSTIC,
+    FROM_TRAINING,
+    TIMES,
+    Rows,
+    column_name,
+    opened,
+)
 from trimtab.errors import UsageError
 from trimtab.text import FORMULA
 
@@ -53,7 +61,7 @@ def _read(path: Path, metric: str) -> _Table:
     owners, lines = [], []
     with opened(path) as file:
         rows = Rows(path, file, COLUMNS, "step")
-        wanted = ("step", "return", *TIMES)
+        wanted = ("step", "return", FROM_TRAINING, *TIMES)
         columns = {n: Column() for n in rows.header if n in wanted or n.startswith(DIAGNOSTIC)}
         named = _metric_columns(rows.header, metric)
         columns |= {name: Column(flags=True) for name in named.values() if name not in columns}
@@ -128,6 +136,7 @@ def _curve(path: Path, table: _Table, rows: np.ndarray) -> tuple[Curve, int | No
     )
     times = numbers["wall_time"].values[kept] if "wall_time" in numbers else None
     budgets = numbers["time_budget"].values[kept] if "time_budget" in numbers else np.zeros(0)
+    trained = FROM_TRAINING in numbers and (numbers[FROM_TRAINING].values == 1).any()
     agent, env, seed = table.keys[table.owners[rows[0]]]
     curve = Curve(
         agent,
@@ -140,6 +149,7 @@ def _curve(path: Path, table: _Table, rows: np.ndarray) -> tuple[Curve, int | No
         status="finished" if after is None else "diverged",
         error=None if after is None else f"Its return is not finite from step {after:,.0f} on.",
         budget=max(budgets[np.isfinite(budgets) & (budgets > 0)].tolist(), default=None),
+        played="training" if trained else "evaluation",
         diagnostics={
             name.removeprefix(DIAGNOSTIC): (steps[at], values[at])
             for name, (values, _) in measured.items()

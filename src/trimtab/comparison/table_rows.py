@@ -16,6 +16,7 @@ from trimtab.errors import UsageError
 MAX_BYTES = 100 * 2**20
 COLUMNS = ("agent", "env", "seed", "step", "return")
 TIMES = ("wall_time", "time_budget")  # Optional, in seconds.
+FROM_TRAINING = "from_training"  # Optional. 1 where the returns are not those of evaluations.
 DIAGNOSTIC = "diagnostics/"  # The prefix of the optional columns that hold diagnostics.
 _OTHER_NAMES = {"environment": "env", "steps": "step", "returns": "return"}
 _COMMENT = re.compile(r"#(?![A-Z/0]{3,}[!?]?$)")  # A spreadsheet's #DIV/0! is not a comment.

@@ -229,6 +229,10 @@ class OffPolicyConfig(Config):
                 "hindsight needs the environment's own steps, so no action_repeat or pixels.",
             ),
             (not (self.hindsight and self.offline), "hindsight does not work offline."),
+            (
+                not (self.prioritized or self.hindsight) or self._demonstrated < self.batch_size,
+                "prioritized and hindsight apply to the agent's own steps, and no batch has any.",
+            ),
         ]
 
     def _check_complete(self) -> None:

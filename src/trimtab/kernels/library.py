@@ -37,7 +37,10 @@ def obstacle() -> str | None:
             "The native kernels were not built: install g++ or clang++ (on Windows, in WSL), and "
             "then Trimtab again, with pip's --no-cache-dir and --force-reinstall."
         )
-    return None if instruction_sets() else "The native kernels need a processor with AVX2."
+    try:
+        return None if instruction_sets() else "The native kernels need a processor with AVX2."
+    except OSError as error:
+        return f"The native kernels do not load, so install Trimtab again: {error}."
 
 
 def slow_path_notice(kernels: str) -> str | None:

@@ -143,8 +143,7 @@ def conduct(
     if ledger.todo and not dry_run:
         ledger.check_free()
         timed = any(job.seconds for job in ledger.todo)
-        if timed and (vmap or 1) > 1:
-            raise UsageError("Seeds in one program keep in step, so vmap needs steps, not a time.")
+        where.check_budget(timed)
         runner = where.runner(root.path)
         width = vmap or (GPU_WIDTH if runner.on_gpu and not timed else 1)
         with signals.listening(), contextlib.ExitStack() as stack:

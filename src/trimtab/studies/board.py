@@ -65,7 +65,7 @@ class Board:
 
     def take(self, message: Message) -> None:
         folder, kind, content = message
-        name = title(self._jobs[folder])
+        name = "" if kind == "warning" else title(self._jobs[folder])  # Its run may have ended.
         if kind == "started":
             self._running[folder] = ""
         elif kind == "progress":

@@ -79,6 +79,9 @@ class RayRunner:
                 self._running.add(slot)
                 for reference in task:
                     message = self._ray.get(reference)
+                    if message.kind == "warning":  # It names the first run, which may have ended.
+                        yield message
+                        continue
                     job, folder = left[message.folder], RunFolder(self._root / message.folder)
                     if message.kind == "files":
                         transfer.apply(message.content, folder, staged=job.overwrite)

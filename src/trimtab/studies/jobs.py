@@ -24,7 +24,7 @@ class Job:
     overwrite: bool = False  # Its folder holds a run that it is to replace.
     seconds: float | None = None  # Its time budget.
     edition: int | None = None  # Its preset's edition, if it must match seeds that already exist.
-    bars: tuple[tuple[float, float], ...] = ()  # (Budget fraction, score needed to go on) pairs.
+    thresholds: tuple[tuple[float, float], ...] = ()  # Budget fractions, and the scores needed.
 
     @property
     def agent_label(self) -> str:

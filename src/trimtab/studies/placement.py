@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.config.fields import parse
+from trimtab.errors import UsageError
 from trimtab.studies.cluster import RayRunner
 from trimtab.studies.local import LocalRunner
 from trimtab.studies.schedule import Runner
@@ -17,6 +18,10 @@ class Placement:
     gpus: float | None
     vmap: int | None
     ray: str | None
+
+    def check_budget(self, timed: bool) -> None:
+        if timed and (self.vmap or 1) > 1:
+            raise UsageError("Seeds in one program keep in step, so vmap needs steps, not a time.")
 
     def runner(self, root: Path) -> Runner:
         if self.ray is None:

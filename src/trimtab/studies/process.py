@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab import signals
+from trimtab.paths import child_variables
 from trimtab.runs.folder import RunFolder
 from trimtab.studies.units import ENDS, Message, Unit
 
@@ -42,13 +43,12 @@ class UnitProcess:
 
     def __init__(self, order: Order, variables: Mapping[str, str]):
         self._order, self.idle = order, False
-        search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
         with signals.blocked():
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "trimtab.studies.worker"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env={**os.environ, "PYTHONPATH": search_path, **variables},
+                env={**child_variables(), **variables},
             )
 
     def accepts(self, order: Order) -> bool:

@@ -103,7 +103,7 @@ def train(order: Order, tell: Tell, listener: signals.Listener, job: Job, lane: 
 
             supervisor = Supervisor(job.labels, progressed, saved, log, lane, job.edition)
             _train_or_resume(job, folder, listener, supervisor, is_copy=order.send_files)
-            stopped = job.bars and folder.read_record()["status"] == "stopped"
+            stopped = job.thresholds and folder.read_record()["status"] == "stopped"
             end = Message(job.folder, "stopped" if stopped else "finished")
         except BaseException as error:
             if listener.signalled or isinstance(error, KeyboardInterrupt):
@@ -135,7 +135,7 @@ def _train_or_resume(
         import_user_module(module)
     given, whole = dict(job.options), folder.readable()
     init_from = given.pop("init_from", None)
-    callback = stopper(job) if job.bars else None
+    callback = stopper(job) if job.thresholds else None
     options = Options(listener, job.env, callback=callback, supervisor=supervisor, **given)
     record = whole.read_record() if whole.record.exists() and not job.overwrite else None
     finished = record is not None and record["status"] == "finished"

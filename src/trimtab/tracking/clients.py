@@ -111,9 +111,9 @@ class WeightsAndBiases:
         self.where = str(Path(run.dir).parent) if run.offline else str(run.url)
 
     def log(self, rows: list[dict[str, Any]]) -> None:
-        for row in rows:
-            self._run.log(row["metrics"] | {"step": row["step"]})
-        rows.clear()
+        while rows:
+            self._run.log(rows[0]["metrics"] | {"step": rows[0]["step"]})
+            del rows[0]
 
     def end(self, status: str, files: Sequence[Path] | None) -> None:
         for file in files or ():  # Copy them: `save` only links, and offline runs upload later.

@@ -16,6 +16,7 @@ from typing import Any, Literal
 from trimtab import signals
 from trimtab.config.fields import TEXTS, parse
 from trimtab.errors import import_extra, warn
+from trimtab.paths import child_variables
 from trimtab.text import printable
 
 END_SECONDS = 60.0
@@ -65,6 +66,7 @@ class Feed:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 encoding="ascii",
+                env=child_variables(),
             )
         self._threads = [threading.Thread(target=f, daemon=True) for f in (self._send, self._hear)]
         for thread in self._threads:
@@ -103,11 +105,15 @@ class Feed:
     def end(self, record: Mapping[str, Any], writers: Mapping[str, Callable[[Path], None]]) -> None:
         """Each of `writers` writes the file of that name, which goes to the tracker too."""
         try:
-            with contextlib.suppress(OSError), tempfile.TemporaryDirectory() as folder:
-                for name, write in writers.items():
-                    write(Path(folder, name))
-                Path(folder, "run.json").write_text(json.dumps(record, indent=2))
-                self._outbox.put({"status": record["status"], "files": folder})
+            with contextlib.ExitStack() as stack:
+                files = None
+                with contextlib.suppress(OSError):  # With a full disk, the metrics still go out.
+                    folder = stack.enter_context(tempfile.TemporaryDirectory())
+                    for name, write in writers.items():
+                        write(Path(folder, name))
+                    Path(folder, "run.json").write_text(json.dumps(record, indent=2))
+                    files = folder
+                self._outbox.put({"status": record["status"], "files": files})
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(END_SECONDS)
         finally:
@@ -117,5 +123,5 @@ class Feed:
             for thread in self._threads:
                 thread.join(1)
         self._take_replies()
-        if not self._delivered:
+        if not (self._delivered and files):
             warn(f"{self._tracker} did not get all of this run. The run itself is not affected.")

@@ -144,6 +144,10 @@ class Loop:
             learner._end_warm_up(waiting)
             self.history.update(settings=learner.config.to_dict())
 
+    @property
+    def _pace(self) -> float:
+        return self.learner.metrics.get("pace", 1.0)
+
     def _evaluation_seconds(self) -> float:
         return self._costs.evaluation(self._config.eval_episodes, self._config.eval_max_steps)
 
@@ -261,7 +265,7 @@ class Loop:
     def _diagnose(self) -> dict[str, float]:
         measured = self.learner._diagnostics()
         if self.value_bias:
-            measured |= self.value_bias.measure(self.learner.policy)
+            measured |= self.value_bias.measure(self.learner.policy, self._pace)
         self.history.add_diagnostics(self.learner.step, measured)
         return {f"diagnostics/{name}": value for name, value in measured.items()}
 
@@ -281,8 +285,7 @@ class Loop:
     def _evaluate(self) -> dict[str, float]:
         assert self.eval_envs is not None
         policy, episodes = self.learner.policy, self._config.eval_episodes
-        pace = self.learner.metrics.get("pace", 1.0)
-        checkup = Checkup(policy, self.eval_envs.traits.spaces, pace)
+        checkup = Checkup(policy, self.eval_envs.traits.spaces, self._pace)
         envs, check = self.eval_envs, self.listener.check
         played = play(policy, envs, episodes, self.seed, each_step=check, observer=checkup)
         evaluation = dataclasses.replace(played, wall_time=self._elapsed())

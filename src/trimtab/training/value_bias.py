@@ -77,10 +77,10 @@ class ValueBias:
                 )
                 self._pairs[places[i] : places[i] + 1] = [pair]
 
-    def measure(self, policy: Policy) -> dict[str, float]:
-        size = self._envs.traits.size
+    def measure(self, policy: Policy, pace: float) -> dict[str, float]:
+        starts = range(0, len(self._pairs), self._envs.traits.size)
         with blaming(self._envs.traits.name, "while value bias was measured"):
-            groups = [self._compare(policy, start) for start in range(0, len(self._pairs), size)]
+            groups = [self._compare(policy, pace, start) for start in starts]
         estimates, returns = np.concatenate(groups, axis=1)[:, : len(self._pairs)]
         bias = estimates - returns
         measured = {
@@ -92,9 +92,9 @@ class ValueBias:
             measured["value_bias_se"] = bias.std(ddof=1) / math.sqrt(len(bias))
         return {name: float(value) for name, value in measured.items()}
 
-    def _compare(self, policy: Policy, start: int) -> np.ndarray:
+    def _compare(self, policy: Policy, pace: float, start: int) -> np.ndarray:
         """Estimates and discounted returns [2, E] for the pairs from `start` on."""
-        envs, size = self._envs, self._envs.traits.size
+        envs, size, config = self._envs, self._envs.traits.size, policy._spec.config
         learned = policy._spec.numbers, policy._weights
         pairs = [self._pairs[(start + i) % len(self._pairs)] for i in range(size)]
         observations, _, _ = replay_episodes(
@@ -112,9 +112,10 @@ class ValueBias:
         t, discount = 0, 1.0
         while discount >= SMALLEST_DISCOUNT and active.any():
             outcome = envs.step(actions, active)
-            returns += discount * active * (outcome.rewards + bonus)
+            rewards = outcome.rewards.clip(-1, 1) if config.clip_rewards else outcome.rewards
+            returns += discount * active * (rewards + bonus)
             active = active & ~outcome.terminated
-            t, discount = t + 1, discount * policy._spec.config.gamma
+            t, discount = t + 1, discount * config._discount(pace)
             seed = derive_seed(self._seed, Stream.DIAGNOSTICS, self._collector.step, start, t)
             actions, bonus = jax.device_get(
                 self._policy(*learned, outcome.observations, np.uint32(seed))

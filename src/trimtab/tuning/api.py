@@ -78,6 +78,7 @@ def tune(
     given = dict(agents=agent, envs=env, seeds=seeds, seed=seed, steps=steps, time=time)
     planned, space = _read(search, {k: v for k, v in given.items() if v is not None}, settings)
     first, fresh_seeds = prepared(planned[:1], where, track)[0], [job.seed for job in planned]
+    where.check_budget(bool(first.seconds))
     if out is None:
         named = isinstance(search, str | os.PathLike)
         out = Path("runs", Path(search).stem if named else "search")  # type: ignore[arg-type]

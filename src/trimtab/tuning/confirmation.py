@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import shlex
+import tomllib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from trimtab.config.budget import UNLIMITED, as_duration
 from trimtab.config.common import Config
 from trimtab.config.fields import Balanced, Default
 from trimtab.config.file import as_toml
+from trimtab.errors import warn
 from trimtab.runs import files
 from trimtab.studies.api import Study
 from trimtab.studies.jobs import ENV_ARGUMENTS, Job
@@ -75,6 +77,9 @@ def conclude(
     confirmed = bool(test and test.significant and found.leads(test))
     settings = _arguments(given, config.replace(**entered[winner]))
     lines = [f"{name} = {as_toml(value)}" for name, value in settings.items()]
+    for name in settings.keys() & {*ENV_ARGUMENTS}:
+        if tomllib.loads(f"x = {as_toml(settings[name])}")["x"] != settings[name]:
+            warn(f"TOML cannot hold {name} as it is. Pass it yourself when you use {BEST}.")
     title = printable(f"# {config.name} on {given.env}: {winner}, the best on the fresh seeds.")
     files.write(root / BEST, "".join(f"{line}\n" for line in (title, *lines)).encode())
     summary = [_effort(search), _outcome(winner, entered[winner], confirmed), *_next(given, root)]

@@ -15,14 +15,14 @@ from trimtab.runs import files
 from trimtab.runs.folder import RunFolder, read_json, write_json
 from trimtab.runs.formats import Format
 from trimtab.studies.board import Board
-from trimtab.studies.jobs import Job
+from trimtab.studies.jobs import ENV_ARGUMENTS, Job
 from trimtab.studies.placement import Placement
 from trimtab.studies.schedule import run_all
 from trimtab.studies.units import ENDS, Message, Unit
 from trimtab.text import as_cell, as_label
 from trimtab.tuning.proposals import propose
 from trimtab.tuning.space import Space
-from trimtab.tuning.trials import ENDED, Trial, bars, read_trial
+from trimtab.tuning.trials import ENDED, Trial, read_trial, thresholds
 
 SEARCH_FORMAT = Format("search", version=1)
 BEST, TABLE, FRESH = "best.toml", "trials.csv", "fresh"
@@ -83,7 +83,7 @@ class Search:
             self.trials[trial.number] = Trial(trial.number, trial.settings)
             RunFolder(self._root / trial.folder).clear_failure()
             job = trial.job(self.start)
-            job = dataclasses.replace(job, bars=bars(self.trials) if stop_early else ())
+            job = dataclasses.replace(job, thresholds=thresholds(self.trials) if stop_early else ())
             board.add(job, trial.step)
             yield Unit((job,), lasting=True)
 
@@ -131,7 +131,7 @@ class Search:
         return [
             {"trial": trial.number, "status": trial.status, "step": trial.step}
             | {"score": None if trial.score is None else sign * trial.score}
-            | trial.settings
+            | {name: trial.settings[name] for name in self._space}
             for trial in self.trials
         ]
 
@@ -148,9 +148,7 @@ class Search:
 
 def _definition(start: Job, space: Space, rule: str) -> dict[str, Any]:
     """What must stay the same for trials to be compared."""
-    options = {
-        name: start.options.get(name) for name in ("env_kwargs", "eval_env", "eval_env_kwargs")
-    }
+    options = {name: start.options.get(name) for name in ENV_ARGUMENTS}
     settings = {k: v for k, v in start.config.to_dict().items() if k not in ("kernels", *space)}
     return (
         {"agent": start.config.name, "env": start.env, "steps": start.steps, "time": start.seconds}

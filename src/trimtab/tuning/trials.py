@@ -10,17 +10,18 @@ import numpy as np
 
 from trimtab import metrics
 from trimtab.comparison import clock, scores
-from trimtab.comparison.curve import NO_POINTS, Curve
+from trimtab.comparison.curve import Curve
 from trimtab.comparison.folders import read_run
+from trimtab.comparison.judging import judged, with_zeros
 from trimtab.errors import UsageError
 from trimtab.runs.folder import RunFolder
 from trimtab.studies.jobs import Job
 from trimtab.studies.stopping import share_of
 
 RUNGS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7)  # Shares of the budget, at which a trial may be stopped.
-_FEWEST_FOR_A_BAR = 3
+_FEWEST_COMPARED = 3
 _KEPT = 0.25
-_LATEST = 8  # Proposals get better, so nearly all would pass a bar that the first trials had set.
+_LATEST = 8  # Proposals get better, so nearly all would beat the first trials.
 ENDED = ("finished", "stopped", "diverged", "refused")
 
 
@@ -71,16 +72,10 @@ def read_trial(number: int, settings: dict[str, Any], start: Job, root: Path, ru
 
 def _signed(curve: Curve, job: Job) -> Curve:
     """The curve with the metric in place of the return, signed so that higher is better."""
-    name = metrics.column(job.config.metric)
-    steps, values = curve.steps, curve.returns
-    if name != metrics.RETURN:
-        steps, values = curve.metrics.get(name, NO_POINTS)
-    if metrics.is_success(name):  # An evaluation that reports no success counts as 0.
-        known = dict(zip(steps, values, strict=True))
-        steps, values = curve.steps, np.array([known.get(step, 0.0) for step in curve.steps])
-    times = None if curve.wall_times is None else np.interp(steps, curve.steps, curve.wall_times)
-    values = metrics.signed(1, job.config.lower_is_better) * values
-    return dataclasses.replace(curve, steps=steps, returns=values, wall_times=times)
+    if (name := metrics.column(job.config.metric)) != metrics.RETURN:
+        curve = judged(with_zeros(curve, [name]), name)
+    sign = metrics.signed(1, job.config.lower_is_better)
+    return dataclasses.replace(curve, returns=sign * curve.returns)
 
 
 def _score(curve: Curve, rule: str) -> float:
@@ -88,11 +83,11 @@ def _score(curve: Curve, rule: str) -> float:
     return float(scores.score([curve], rule, int(curve.steps[0]), int(curve.steps[-1]))[0])
 
 
-def bars(others: Sequence[Trial]) -> tuple[tuple[float, float], ...]:
+def thresholds(others: Sequence[Trial]) -> tuple[tuple[float, float], ...]:
     """The score needed at each rung: the upper quartile of the latest trials that reached it."""
     reached = {r: [trial.rungs[r] for trial in others if r in trial.rungs] for r in RUNGS}
     return tuple(
         (rung, float(np.quantile(own[-_LATEST:], 1 - _KEPT)))
         for rung, own in reached.items()
-        if len(own) >= _FEWEST_FOR_A_BAR
+        if len(own) >= _FEWEST_COMPARED
     )
