@@ -15,6 +15,7 @@ import trimtab
 from tests.helpers import FAMILIES, assert_same, train
 from tests.probes import Counter, Faulty
 from trimtab import EnvError
+from trimtab.envs.episodes import mean_infos
 from trimtab.envs.opening import open_envs
 from trimtab.envs.source import resolve
 from trimtab.training.collector import Collector
@@ -71,7 +72,8 @@ def test_no_transition_joins_two_episodes_and_no_ignored_action_counts(kind):
             assert (row.ended[env], row.terminated[env]) == (last, last and tag % 2 == 1)
             expected_t = 0 if last else t + 1
     for episode in collector.finished:
-        assert episode.infos == {"t": (episode.length + 1) / 2, "is_success": episode.length % 2}
+        usual, _ = mean_infos([episode])
+        assert usual == {"t": (episode.length + 1) / 2, "is_success": episode.length % 2}
 
 
 @pytest.mark.parametrize("kind", ["own NextStep", "own SameStep", "own Disabled"])

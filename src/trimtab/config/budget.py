@@ -1,7 +1,6 @@
 """How long a run is: a number of steps, a time, or whichever ends first."""
 
 import datetime
-import math
 import numbers
 import re
 import time
@@ -36,7 +35,7 @@ def parse_time(value: Any) -> float:
     if isinstance(value, datetime.timedelta):
         seconds = value.total_seconds()
     elif isinstance(value, numbers.Real) and not isinstance(value, bool):
-        seconds = float(value) if abs(value) < 1e300 else math.inf
+        seconds = parse("time", value, float)
     elif isinstance(value, str) and re.fullmatch(_NUMBER, text):
         seconds = float(text)
     elif isinstance(value, str) and text and (match := _DURATION.fullmatch(text)):
