@@ -2,7 +2,6 @@
 
 import argparse
 import csv
-import functools
 import itertools
 import json
 import math
@@ -13,33 +12,12 @@ from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
-import gymnasium as gym
-
 import trimtab
 from trimtab.config.fields import parse
 from trimtab.limits import allowed_cores
 
 COLUMNS = ("agent", "env", "seed", "step", "return")
 Run = tuple[str, str, int]  # The agent, the task and the seed.
-
-
-def rewards_times(factor: float) -> gym.Env:
-    return gym.wrappers.TransformReward(gym.make("HalfCheetah-v5"), lambda reward: factor * reward)
-
-
-def _scaled(factor: float) -> dict:
-    return {"env": functools.partial(rewards_times, factor), "eval_env": "HalfCheetah-v5"}
-
-
-# Any other task is a Gymnasium id.
-TASKS = {
-    "Ant-v5-no-contact": {
-        "env": "Ant-v5",
-        "env_kwargs": {"include_cfrc_ext_in_observation": False},
-    },
-    "HalfCheetah-v5-rewards-x1000": _scaled(1000),
-    "HalfCheetah-v5-rewards-x0.001": _scaled(0.001),
-}
 
 
 def read_label(label: str) -> tuple[str, dict]:
@@ -60,7 +38,7 @@ def _pin(cores: multiprocessing.Queue) -> None:
 
 def _train(label: str, task: str, seed: int, steps: str, settings: dict) -> list[tuple]:
     agent, changes = read_label(label)
-    arguments = TASKS.get(task, {"env": task}) | {"steps": steps, "seed": seed} | settings | changes
+    arguments = {"env": task, "steps": steps, "seed": seed} | settings | changes
     run = trimtab.train(agent, progress=False, **arguments)
     return [(label, task, seed, one.step, round(one.mean, 1)) for one in run.evaluations]
 

@@ -21,8 +21,7 @@ def test_a_time_is_read_as_people_write_it(given, seconds):
 
 @pytest.mark.parametrize(
     "given",
-    ["", "soon", "5ms", "1:30", "1h30", "30m1h", "-5m", "0s", 0, True, math.nan, "9999d"]
-    + [10**400],
+    ["", "soon", "5ms", "1:30", "1h30", "30m1h", "-5m", "0s", 0, True, math.nan, "9999d", 9**400],
 )
 def test_what_is_no_time_or_is_ambiguous_is_refused(given):
     with pytest.raises(UsageError, match="time must be"):
