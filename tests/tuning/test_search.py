@@ -1,7 +1,9 @@
 import csv
 import dataclasses
 import json
+import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +14,9 @@ from tests.studies.test_cluster import cluster, is_isolated, kill, run_isolated
 from trimtab.cli.main import main
 from trimtab.config.presets import PRESETS
 from trimtab.studies.jobs import Job
+from trimtab.tuning import api
 from trimtab.tuning.proposals import propose
+from trimtab.tuning.search import Search
 from trimtab.tuning.space import read_space
 from trimtab.tuning.trials import RUNGS, Trial, read_trial, thresholds
 
@@ -152,3 +156,18 @@ def test_a_search_runs_on_ray(request, tmp_path):
         assert start(words, env=variables).wait(400) == 0
     assert {row["status"] for row in rows(tmp_path / "out")} == {"finished", "stopped"}
     assert tomllib.loads((tmp_path / "out/best.toml").read_text())["actor_lr"] > 1e-4
+
+
+STORED = {"search": {"tau": [0.01, 0.1], "gamma": {"low": 0.9, "high": 1}}}
+STORED |= {"agents": "td3", "envs": "Pendulum-v1", "steps": 40, "seeds": 2}
+STORED |= {"settings": {"hidden": [4], "eval_episodes": 1, "checkpoint_every": 0}}
+
+
+def test_a_stored_search_opens_with_its_trials(tmp_path):
+    stored = Path(__file__).parent.parent / "runs/released/search-1"
+    planned, space = api._read(STORED, {}, {})
+    search = Search(
+        shutil.copytree(stored, tmp_path / "s"), api._for_trials(planned[0]), space, "final"
+    )
+    assert len(search.trials) == 2
+    assert [{k: str(v) for k, v in row.items()} for row in search.rows()] == rows(stored)

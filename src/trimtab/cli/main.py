@@ -1,5 +1,6 @@
 """The entry point: runs a command, and turns our errors into messages and exit codes."""
 
+import functools
 import io
 import signal
 import sys
@@ -29,7 +30,7 @@ def _run(words: list[str]) -> int:
     arguments = Namespace()
     try:
         with signals.listening(), warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = functools.partial(_show_warning, set())
             from trimtab.cli.parser import parse_arguments
 
             arguments = parse_arguments(words or ["--help"])
@@ -51,5 +52,7 @@ def _run(words: list[str]) -> int:
     return 0
 
 
-def _show_warning(message: object, *details: Any, **more: Any) -> None:
-    console.say(f"Warning: {message}")
+def _show_warning(shown: set[str], message: object, *details: Any, **more: Any) -> None:
+    if (text := str(message)) not in shown:
+        shown.add(text)
+        console.say(f"Warning: {text}")
