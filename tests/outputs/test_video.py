@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
 import pygame
@@ -77,3 +78,20 @@ def test_an_mp4_of_mujoco_without_a_display(tmp_path):
     raw = subprocess.check_output([*decode, "-pix_fmt", "rgb24", "-"])
     frames = np.frombuffer(raw, np.uint8).reshape(-1, 480, 480, 3)
     assert len(frames) == 6 and frames[0].std() > 10 and not np.array_equal(frames[0], frames[-1])
+
+
+def far_away(**options):
+    """The cheetah jumps ten metres at its first step."""
+    env = gym.make("HalfCheetah-v5", max_episode_steps=1, width=64, height=64, **options)
+    return gym.wrappers.TransformAction(env, lambda x: env.unwrapped.data.qpos.put(0, 10) or x, None)
+
+
+@needs_opengl
+@pytest.mark.parametrize(("options", "seen"), [({}, True), ({"camera_id": -1}, False)])
+def test_the_camera_follows_a_walker_unless_the_user_chose_one(options, seen, tmp_path):
+    train("td3", far_away, 4, out=tmp_path, env_kwargs=options)
+    assert main(["eval", str(tmp_path), "--episodes=1", f"--video={tmp_path}/a.gif"]) == 0
+    with Image.open(tmp_path / "a.gif") as film:
+        film.seek(film.n_frames - 1)
+        red, _, blue = np.array(film.convert("RGB"), int).T
+    assert (red - blue > 40).any() == seen  # The cheetah is tan, and the floor is not.

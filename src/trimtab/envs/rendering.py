@@ -1,5 +1,6 @@
 """Gets frames out of an environment, with or without a display."""
 
+import contextlib
 import ctypes.util
 import functools
 import importlib
@@ -76,6 +77,14 @@ def enable_rendering(env: Any, name: str) -> None:
             f"The environment {name} cannot render: it has no render mode 'rgb_array'."
         )
     env.unwrapped.render_mode = "rgb_array"
+
+
+def follow_the_body(env: Any) -> None:
+    """Use a MuJoCo model's tracking camera. Gymnasium's default lets a walker leave the frame."""
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    if renderer is not None and renderer.camera_id == -1:
+        with contextlib.suppress(KeyError):
+            renderer.camera_id = renderer.model.camera("track").id
 
 
 def render(env: Any) -> np.ndarray:

@@ -94,4 +94,7 @@ def _rendering(policy: Policy, source: Source) -> Iterator[gym.Env]:
                 "one. Give --env."
             )
         rendering.enable_rendering(made, source.name)
+        # A policy that sees images needs the view that it was trained on.
+        if not (policy._spec.spaces.has_images or any("camera" in key for key in source.kwargs)):
+            rendering.follow_the_body(made)
         yield made
