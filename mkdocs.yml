@@ -6,6 +6,7 @@ hooks: [docs/site_hooks.py]
 exclude_docs: |
   site_hooks.py
   __pycache__/
+  !/files/.github/
 
 theme:
   name: material

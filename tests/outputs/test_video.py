@@ -83,7 +83,9 @@ def test_an_mp4_of_mujoco_without_a_display(tmp_path):
 def far_away(**options):
     """The cheetah jumps ten metres at its first step."""
     env = gym.make("HalfCheetah-v5", max_episode_steps=1, width=64, height=64, **options)
-    return gym.wrappers.TransformAction(env, lambda x: env.unwrapped.data.qpos.put(0, 10) or x, None)
+    return gym.wrappers.TransformAction(
+        env, lambda x: env.unwrapped.data.qpos.put(0, 10) or x, None
+    )
 
 
 @needs_opengl
