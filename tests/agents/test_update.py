@@ -195,16 +195,18 @@ def test_extra_entropy_falls_with_the_rates_and_alpha_keeps_its_own(pace):
         assert after - state.weights.log_alpha == pytest.approx(step, rel=1e-2)
 
 
-@pytest.mark.parametrize(("pace", "gamma"), [(1, 0.8**4), (0.55, 0.8**2), (0.1, 0.8), (0, 0.8)])
-def test_the_horizon_grows_as_the_rates_fall(pace, gamma, monkeypatch):
+@pytest.mark.parametrize(("pace", "weight"), [(1, 4), (0.55, 2), (0.1, 1), (0, 1)])
+def test_the_horizon_grows_and_the_rewards_shrink_as_the_rates_fall(pace, weight, monkeypatch):
     model, training = start("td3", gamma=0.8, horizon_growth=4, n_step=2)
     seen, actions, rewards = jax.tree.map(lambda x: x[:, None], random_batch()[:3])
     never, always = np.zeros((SIZE, 1), bool), np.ones((SIZE, 1), bool)
-    steps = Transitions(seen, actions, rewards, seen, never, never, always)
+    steps = Transitions(seen, actions, np.ones_like(rewards), seen, never, never, always)
     replay = ring.store(model.spaces, ring.init(model.spaces, 1, SIZE, 1), steps)
     monkeypatch.setattr(agent_module, "update", lambda _, state, batch, *rest: (batch, None))
     batch = OffPolicyAgent(model).update(State(training, replay), pace).training
+    gamma = 0.8**weight
     assert_close(np.unique(batch.discounts), np.array([gamma**2, gamma]))
+    assert_close(np.unique(batch.rewards), weight * np.array([1, 1 + gamma]))
 
 
 def test_a_presets_horizon_is_whole_where_its_rates_never_fall():

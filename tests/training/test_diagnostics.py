@@ -86,7 +86,7 @@ def test_the_true_value_has_the_critics_own_discount_and_clipped_rewards():
     settings = dict(gamma=0.9, horizon_growth=2, cooldown=0.1, clip_rewards=True, replayable=True)
     settings |= dict(value_bias=True, value_bias_samples=2, diagnostics_every=40)
     run = train("td3", Constant, 80, env_kwargs={"reward": 5}, **settings)
-    assert run.diagnostics[0]["value_true"] == pytest.approx(1 / (1 - 0.9**2), rel=0.02)
+    assert run.diagnostics[0]["value_true"] == pytest.approx(2 / (1 - 0.9**2), rel=0.02)
 
 
 def test_value_bias_needs_a_simulator():

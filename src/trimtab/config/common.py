@@ -191,9 +191,11 @@ class Config:
         left = max(0.0, 1 - max(spent, step / self.anneal_steps))
         return left if self.anneal else min(1.0, 0.1 + 0.9 * left / self.cooldown)
 
-    def _discount(self, pace: float) -> float:
-        """The discount to learn with while the learning rates are multiplied by `pace`."""
-        return self.gamma
+    def _step_weight(self, pace: Any) -> Any:
+        return 1
+
+    def _discount(self, pace: Any) -> Any:
+        return self.gamma ** self._step_weight(pace)
 
     @property
     def _block_length(self) -> int:

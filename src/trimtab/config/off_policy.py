@@ -303,11 +303,15 @@ class OffPolicyConfig(Config):
         config._check_complete()
         return config
 
-    def _discount(self, pace: Any) -> Any:
-        """`pace` may be traced. A cooldown ends at a tenth of the rates."""
+    def _step_weight(self, pace: Any) -> Any:
+        """How many steps' worth of reward and of discount one step counts for.
+
+        Weighting both keeps the values level as the horizon grows. If they rose instead, the
+        policy would get worse at the end. `pace` may be traced, and a cooldown ends at 0.1.
+        """
         if self.horizon_growth == 1:
-            return self.gamma
-        return self.gamma**self.horizon_growth ** ((pace - 0.1) / 0.9 * (pace > 0.1))
+            return 1
+        return self.horizon_growth ** ((pace - 0.1) / 0.9 * (pace > 0.1))
 
     def _fit_to_run(self, steps: int) -> Self:
         caps = {"epsilon_steps": max(1, steps // 5)} if self.exploration == "epsilon" else {}

@@ -17,6 +17,7 @@ class Checkup:
     def __init__(self, policy: Policy, spaces: Spaces, pace: float):
         self._policy, config = policy, policy._spec.config
         self._gamma, self._clips = config._discount(pace), config.clip_rewards
+        self._weight = config._step_weight(pace)
         # An environment for evaluation may lack what only the critics see.
         self._has_values = spaces.parts == policy._spec.spaces.parts
         kinds = [isinstance(one, ActionBox) for _, one in leaves(spaces.action)]
@@ -40,7 +41,7 @@ class Checkup:
                 bound = np.abs(actions[active][:, self._continuous]) >= _AT_A_BOUND
                 found.setdefault("eval/at_bounds", []).append(bound.ravel())
             if self._has_values:
-                rewards = rewards.clip(-1, 1) if self._clips else rewards
+                rewards = self._weight * (rewards.clip(-1, 1) if self._clips else rewards)
                 earned = [
                     discounted_return(rewards[own, i], terminated[own, i][-1], self._gamma)
                     for i, own in enumerate(active.T)

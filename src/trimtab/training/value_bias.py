@@ -113,7 +113,7 @@ class ValueBias:
         while discount >= SMALLEST_DISCOUNT and active.any():
             outcome = envs.step(actions, active)
             rewards = outcome.rewards.clip(-1, 1) if config.clip_rewards else outcome.rewards
-            returns += discount * active * (rewards + bonus)
+            returns += discount * active * (config._step_weight(pace) * rewards + bonus)
             active = active & ~outcome.terminated
             t, discount = t + 1, discount * config._discount(pace)
             seed = derive_seed(self._seed, Stream.DIAGNOSTICS, self._collector.step, start, t)

@@ -123,16 +123,18 @@ class OffPolicyAgent:
             swapped, both = {DESIRED: block.observations[ACHIEVED]}, {DESIRED: normalizer[DESIRED]}
             both = update_normalizer(self.spaces, both, swapped, block.valid)
             normalizer |= dict.fromkeys((ACHIEVED, DESIRED), both[DESIRED])
+        weight, gamma = config._step_weight(1.0), config._discount(1.0)
+        rewards = weight * block.rewards
         if config.normalize_rewards:
             scale, running = normalization.update_return_scale(
-                scale, running, block.rewards, block.ended, block.valid, config.gamma
+                scale, running, rewards, block.ended, block.valid, gamma
             )
             if replay.goals:
-                scale = normalization.at_least(scale, replay.goals.peak)
+                scale = normalization.at_least(scale, weight * replay.goals.peak)
         if config.bins:
             truncated = block.valid & block.ended & ~block.terminated
             scale = normalization.past_time_limits(
-                scale, ring.newest_rewards(replay), block.rewards, truncated, config.gamma
+                scale, weight * ring.newest_rewards(replay), rewards, truncated, gamma
             )
         weights = weights._replace(normalizer=normalizer, return_scale=scale)
         replay = ring.store(self.spaces, replay, block)
@@ -150,6 +152,7 @@ class OffPolicyAgent:
         )
         sampler = self.sampler(pace)
         batch = sampler.sample(replay, sample_key)
+        batch = batch._replace(rewards=self.config._step_weight(pace) * batch.rewards)
         training, errors = update(self.model, training, batch, key, pace)
         return State(training, sampler.feedback(replay, batch, errors))
 
