@@ -52,7 +52,7 @@ def test_balancing_from_rendered_frames():
         still.append(next(t for t in range(1_000) if env.step(np.zeros(1))[2]))
     print(f"\nrandom: {np.mean(returns):.1f}, holding still: {np.mean(still):.1f}")
     settings = dict(pixels=True, image_size=32, frame_stack=2, conv_filters=(16, 16), batch_size=64)
-    settings |= dict(updates_per_step=0.25, actor_hidden=None)  # Rendered steps are dear.
+    settings |= dict(updates_per_step=0.25, actor_hidden=None)  # Rendering is slow.
     assert reaches(
         1.5 * np.mean(still), "sprint", "InvertedPendulum-v5", 60_000, eval_every=4_000, **settings
     )
