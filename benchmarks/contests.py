@@ -36,6 +36,7 @@ class Peer(NamedTuple):
     hindsight: bool = False
     frames: int = 1
     copies: int = 1
+    steps: int | None = None  # Where it stops short of the task's budget, to save time.
 
 
 class Task(NamedTuple):
@@ -108,7 +109,7 @@ def _theirs(task: Task, peer: Peer, seed: int, scorer: Scorer) -> None:
     kind = getattr(importlib.import_module(peer.library), peer.name)
     model = kind(peer.policy, make_vec_env(make, peer.copies, seed), seed=seed, **settings)
     policy = functools.partial(_Predictor, model)
-    model.learn(task.steps, lambda *_: scorer.goes_on(model.num_timesteps, policy, make))
+    model.learn(peer.steps or task.steps, lambda *_: scorer.goes_on(model.num_timesteps, policy, make))
 
 
 def _one(task: Task, label: str, seed: int, data: str, launched: float) -> None:

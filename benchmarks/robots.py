@@ -36,9 +36,13 @@ WITH_GOALS = {
         "stable_baselines3", "SAC", "MultiInputPolicy", GOALS | dict(learning_rate=1e-3), True
     ),
 }
+ON_PARKING = {
+    "frugal, hindsight": WITH_GOALS["frugal, hindsight"],
+    "sb3-sac, hindsight": WITH_GOALS["sb3-sac, hindsight"]._replace(steps=40_000),
+}
 TASKS = {
     "positioner": Task(tasks.Positioner, 30_000, 500, WITH_GOALS, 0.9, True, 50),
-    "parking": Task(tasks.parking, 100_000, 2_000, WITH_GOALS, 0.9, True, 30, 100),
+    "parking": Task(tasks.parking, 100_000, 2_000, ON_PARKING, 0.9, True, 30, 100),
     "dock": Task(
         tasks.Dock,
         20_000,
@@ -67,6 +71,8 @@ TASKS = {
         {
             "sac": ("sac", dict(random_steps=100, learning_starts=100)),
             "sac, history": ("sac", dict(random_steps=100, learning_starts=100, history=4)),
+            "frugal": ("frugal", {}),
+            "frugal, history": ("frugal", dict(history=4)),
             "sb3-sac, stacked": Peer("stable_baselines3", "SAC", "MlpPolicy", {}, frames=4),
         },
     ),
