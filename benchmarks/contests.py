@@ -109,7 +109,8 @@ def _theirs(task: Task, peer: Peer, seed: int, scorer: Scorer) -> None:
     kind = getattr(importlib.import_module(peer.library), peer.name)
     model = kind(peer.policy, make_vec_env(make, peer.copies, seed), seed=seed, **settings)
     policy = functools.partial(_Predictor, model)
-    model.learn(peer.steps or task.steps, lambda *_: scorer.goes_on(model.num_timesteps, policy, make))
+    steps = peer.steps or task.steps
+    model.learn(steps, lambda *_: scorer.goes_on(model.num_timesteps, policy, make))
 
 
 def _one(task: Task, label: str, seed: int, data: str, launched: float) -> None:
