@@ -37,7 +37,8 @@ WITH_GOALS = {
     ),
 }
 ON_PARKING = {
-    "frugal, hindsight": WITH_GOALS["frugal, hindsight"],
+    # This simulator is as slow as the updates, so chunks let it run beside them.
+    "frugal, hindsight": ("frugal", OUR_GOALS | dict(batch_size=128, chunk_updates=16)),
     "sb3-sac, hindsight": WITH_GOALS["sb3-sac, hindsight"]._replace(steps=40_000),
 }
 TASKS = {

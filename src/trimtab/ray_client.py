@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import logging
+import math
 import os
 import socket
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from urllib.parse import urlsplit
 
 import trimtab
 from trimtab.config.common import Config
-from trimtab.errors import UsageError, import_extra
+from trimtab.errors import EnvError, UsageError, import_extra
 
 RETRIES = 3  # After the loss of a node.
 _CONNECT_SECONDS = 10
@@ -34,6 +35,23 @@ def joined(address: str) -> Iterator[Any]:
                 raise UsageError(f"Cannot join Ray at {address}: {error}") from error
             stack.callback(ray.shutdown)
         yield ray
+
+
+@contextlib.contextmanager
+def reserved(ray: Any, count: int, config: Config) -> Iterator[list[str]]:
+    """Holds `count` CPUs or, if too few are free, equal shares. Gives the node of each."""
+    free = int(ray.available_resources().get("CPU", 0))
+    share = math.floor(1_000 / math.ceil(count / free)) / 1_000 if free else 1
+    group = ray.util.placement_group([{"CPU": share}] * count, "SPREAD")
+    try:
+        try:
+            ray.get(group.ready(), timeout=node_timeout(config))
+        except ray.exceptions.GetTimeoutError:
+            raise EnvError(waited_too_long(config)) from None
+        nodes = ray.util.placement_group_table(group)["bundles_to_node_id"]
+        yield [nodes[i] for i in range(count)]
+    finally:
+        ray.util.remove_placement_group(group)
 
 
 def check_version(drivers: str) -> None:

@@ -134,7 +134,8 @@ def test_workers_on_ray_give_local_results_and_outlive_a_node(request, tmp_path)
         finally:
             kill(driver)
     losses = record(there)["lost_workers"]
-    assert sum(one["replayed"] for one in losses) and not sum(one["cut_short"] for one in losses)
+    assert len({one["worker"] for one in losses if one["replayed"]}) == 2  # That node's half.
+    assert not sum(one["cut_short"] for one in losses)
     assert start(words + str(here)).wait() == 0
     assert_same_run(here, there)
 

@@ -50,12 +50,12 @@ def open_envs(
         workers: Workers = (
             RayWorkers(cluster, source.name, config)
             if cluster
-            else Processes(source, config.worker_timeout)
+            else _processes(source, config.worker_timeout)
         )
         return WorkerEnvs(source.name, openers, workers)
     if apart and not source.pool:
         opener = functools.partial(open_envs, source, config, size, seed)
-        return WorkerEnvs(source.name, [opener], Processes(source, _NO_TIMEOUT))
+        return WorkerEnvs(source.name, [opener], _processes(source, _NO_TIMEOUT))
     if source.pool:
         env, limit = make_pool(source, size, seed)
     else:
@@ -75,6 +75,11 @@ def open_envs(
         if not exists:
             env.close()
         raise
+
+
+def _processes(source: Source, timeout: float) -> Processes:
+    """Atari's presets start workers unasked, in scripts that have no `__main__` guard."""
+    return Processes(source.name, timeout, needs_script=not is_game(source.spec))
 
 
 def _singles(source: Source, config: Config, size: int) -> Envs:

@@ -10,77 +10,87 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from trimtab import signals
-from trimtab.envs import atari, serving
+from trimtab.envs import serving
 from trimtab.envs.serving import Reply, Request, Served
-from trimtab.envs.source import Source
 from trimtab.errors import EnvError
 from trimtab.orphans import exit_with_parent
 
 
+class WorkerDied(EnvError):
+    pass
+
+
 class Processes:
-    def __init__(self, source: Source, timeout: float):
-        self._source, self._timeout, self._started = source, timeout, False
-        self._pipes: list[Connection] = []
-        self._processes: list[Any] = []
+    def __init__(self, name: str, timeout: float, needs_script: bool):
+        """Spawning runs the user's script again, which `needs_script=False` prevents."""
+        self._name, self._timeout, self._needs_script = name, timeout, needs_script
+        self._started = False
+        self._pipes: dict[int, Connection] = {}
+        self._processes: dict[int, Any] = {}
 
     def start(self, recipes: Sequence[bytes]) -> dict[int, Reply]:
+        return serving.unpickled(self.launch(dict(enumerate(recipes))))
+
+    def ask(self, requests: Mapping[int, Request]) -> dict[int, Reply]:
+        pickles = {worker: serving.as_bytes(request) for worker, request in requests.items()}
+        return serving.unpickled(self.exchange(pickles))
+
+    def launch(self, recipes: Mapping[int, bytes]) -> dict[int, bytes]:
+        """`start`, for workers with any numbers, and with the replies left pickled."""
         context = multiprocessing.get_context("spawn")
-        for recipe in recipes:
+        script = contextlib.nullcontext if self._needs_script else _script_hidden
+        for worker, recipe in recipes.items():
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, recipe, self._source.name))
-            with _script_hidden(self._source), signals.blocked():
+            process = context.Process(target=_serve, args=(theirs, recipe, self._name))
+            with script(), signals.blocked():
                 process.start()
             theirs.close()
-            self._pipes.append(ours)
-            self._processes.append(process)
+            self._pipes[worker], self._processes[worker] = ours, process
         timeout = max(self._timeout, serving.START_SECONDS)
-        replies = {worker: self._receive(worker, timeout) for worker in range(len(recipes))}
+        replies = {worker: self._receive(worker, timeout) for worker in recipes}
         self._started = True
         return replies
 
-    def ask(self, requests: Mapping[int, Request]) -> dict[int, Reply]:
+    def exchange(self, requests: Mapping[int, bytes], steps: int = 1) -> dict[int, bytes]:
+        """`ask`, in pickles. A request may take as long as `steps` steps."""
         for worker, request in requests.items():
             try:
-                self._pipes[worker].send_bytes(serving.as_bytes(request))
+                self._pipes[worker].send_bytes(request)
             except OSError:
                 raise self._died(worker) from None
-        return {worker: self._receive(worker, self._timeout) for worker in requests}
+        return {worker: self._receive(worker, steps * self._timeout) for worker in requests}
 
-    def _receive(self, worker: int, timeout: float) -> Reply:
+    def _receive(self, worker: int, timeout: float) -> bytes:
         try:
             if self._pipes[worker].poll(timeout):
-                return self._pipes[worker].recv()
+                return self._pipes[worker].recv_bytes()
         except (EOFError, OSError):
             raise self._died(worker) from None
         self._processes[worker].kill()
-        raise serving.silent(worker, self._source.name, timeout)
+        raise serving.silent(worker, self._name, timeout)
 
-    def _died(self, worker: int) -> EnvError:
+    def _died(self, worker: int) -> WorkerDied:
         process = self._processes[worker]
         process.join(1)
         hint = " A script that starts workers needs `if __name__ == '__main__':`."
-        return EnvError(
-            f"Worker {worker} of {self._source.name} died with exit code {process.exitcode}."
-            + ("" if self._started else hint)
+        return WorkerDied(
+            f"Worker {worker} of {self._name} died with exit code {process.exitcode}."
+            + (hint if self._needs_script and not self._started else "")
         )
 
     def close(self) -> None:
-        for pipe in self._pipes:
+        for pipe in self._pipes.values():
             pipe.close()
         deadline = time.monotonic() + serving.CLOSE_SECONDS
-        for process in self._processes:
+        for process in self._processes.values():
             process.join(max(0, deadline - time.monotonic()))
             process.kill()
             process.join()
 
 
 @contextlib.contextmanager
-def _script_hidden(source: Source) -> Iterator[None]:
-    """A spawned process runs the user's script again. ALE's games need nothing from it, and their
-    presets start workers unasked, in scripts that have no `__main__` guard."""
-    script = sys.modules["__main__"]
-    if atari.is_game(source.spec):
-        sys.modules["__main__"] = types.ModuleType("__main__")
+def _script_hidden() -> Iterator[None]:
+    script, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     try:
         yield
     finally:

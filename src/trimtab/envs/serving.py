@@ -2,17 +2,15 @@
 
 import pickle
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-import trimtab
 from trimtab.envs.batch import Traits
 from trimtab.envs.cautions import Watched
 from trimtab.envs.restoring import replay_episodes
 from trimtab.errors import EnvError, Unusable, UsageError
-from trimtab.ray_client import check_version
 
 START_SECONDS = 120  # The least time allowed for imports and for building the environments.
 CLOSE_SECONDS = 5
@@ -36,6 +34,10 @@ def as_bytes(request: Request) -> bytes:
     return request if isinstance(request, bytes) else pickle.dumps(request)
 
 
+def unpickled(replies: Mapping[int, bytes]) -> dict[int, Reply]:
+    return {worker: pickle.loads(reply) for worker, reply in replies.items()}
+
+
 def silent(worker: int, name: str, timeout: float) -> EnvError:
     return EnvError(
         f"Worker {worker} of {name} gave no answer in {timeout:g} s. "
@@ -50,9 +52,8 @@ class Served:
         self._name = name
         self._envs: Any = None
 
-    def start(self, recipe: bytes, version: str = trimtab.__version__) -> bytes:
+    def start(self, recipe: bytes) -> bytes:
         def work() -> Traits:
-            check_version(version)
             self._envs = Watched(pickle.loads(recipe)(), None)
             return self._envs.traits
 

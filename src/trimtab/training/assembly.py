@@ -138,9 +138,8 @@ def assemble(
 
     def opened(source: Source, size: int, masked: bool, *stream: Any) -> Watched:
         seed, apart = derive_seed(plan.seed, *stream), options.lane is not None
-        there = cluster and cluster._replace(reserves=stream[0] == Stream.ENVIRONMENTS)
         settings = config.replace(action_masks=masked)
-        return watched(open_envs(source, settings, size, seed, apart, there))
+        return watched(open_envs(source, settings, size, seed, apart, cluster))
 
     def replaced(loss: dict[str, int]) -> None:
         losses = [*history.record.get("lost_workers", ()), {"step": learner.step} | loss]
@@ -158,7 +157,9 @@ def assemble(
                 "A single run puts its workers on Ray, so it needs num_workers, and environments "
                 "other than EnvPool's. To put whole runs there, give --seeds."
             )
-        cluster = Cluster(stack.enter_context(ray_client.joined(options.ray)), replaced)
+        ray = stack.enter_context(ray_client.joined(options.ray))
+        cpus = ray_client.reserved(ray, min(config.num_envs, config.num_workers), config)
+        cluster = Cluster(ray, stack.enter_context(cpus), replaced)
     trained_on = Spaces.from_dict(saved.metadata["spaces"]) if saved else None
     masked = bool(trained_on.mask) if trained_on else config.action_masks
     envs = opened(plan.source, config.num_envs, masked, Stream.ENVIRONMENTS, step)
