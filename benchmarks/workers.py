@@ -9,18 +9,24 @@ import subprocess
 import sys
 import time
 
+import gymnasium as gym
+
 import trimtab
-from tests.probes import Sleepy
 from tests.studies.test_cluster import ISOLATED, cluster, is_isolated
 
 ROUNDS = 250  # Steps of each copy. The first fifth, which compiles, is not timed.
+
+
+def sleepy() -> gym.Env:
+    """Pendulum, whose episodes last 200 steps, with a sleep of 20 ms in each."""
+    return gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda x: time.sleep(0.02) or x)
 
 
 def rate(copies: int, **placement: object) -> float:
     marks, steps = [], ROUNDS * copies
     trimtab.train(
         "ppo",
-        Sleepy,
+        sleepy,
         steps,
         num_envs=copies,
         rollout_length=ROUNDS // 10,

@@ -321,12 +321,3 @@ class Doors(gym.Env):
         terminated, truncated = (self.t == 2 and self.truncated == cut for cut in (False, True))
         observation, info = self._observe(terminated)
         return observation, float(doors.mean()), terminated, truncated, info
-
-
-class Sleepy(Counter):
-    def __init__(self, seconds=0.02):
-        self.seconds = seconds
-
-    def step(self, action):
-        time.sleep(self.seconds)
-        return super().step(action)
