@@ -39,7 +39,7 @@ WITH_GOALS = {
 ON_PARKING = {
     # This simulator is as slow as the updates, so chunks let it run beside them.
     "frugal, hindsight": ("frugal", OUR_GOALS | dict(batch_size=128, chunk_updates=16)),
-    "sb3-sac, hindsight": WITH_GOALS["sb3-sac, hindsight"]._replace(steps=40_000),
+    "sb3-sac, hindsight": WITH_GOALS["sb3-sac, hindsight"]._replace(steps=30_000),
 }
 TASKS = {
     "positioner": Task(tasks.Positioner, 30_000, 500, WITH_GOALS, 0.9, True, 50),
