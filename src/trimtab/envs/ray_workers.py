@@ -69,7 +69,7 @@ class RayWorkers:
     def start(self, recipes: Sequence[bytes]) -> dict[int, Reply]:
         self._recipes = self._by_node(dict(enumerate(recipes)))
         launched = [self._launch(node) for node in self._recipes]
-        replies = {}
+        replies: dict[int, Reply] = {}
         for pending in launched:
             try:
                 replies |= self._started(pending)
@@ -104,7 +104,7 @@ class RayWorkers:
     def ask(self, requests: Mapping[int, Request]) -> dict[int, Reply]:
         grouped = self._by_node(requests)
         sent = {node: self._send(node, own) for node, own in grouped.items()}
-        replies = {}
+        replies: dict[int, Reply] = {}
         for node, own in grouped.items():
             replies |= self._replies(node, own, sent[node])
         return {
