@@ -24,6 +24,7 @@ from trimtab.envs.source import resolve
 from trimtab.kernels import library
 from trimtab.limits import available_cores
 from trimtab.training.collector import Collector
+from trimtab.training.engine import Engine
 from trimtab.training.loop import advance
 
 ENV = "HalfCheetah-v5"
@@ -49,7 +50,7 @@ def loop_share(agent: str, updates: int, rounds: int) -> None:
     def compare(event: trimtab.Event) -> None:
         nonlocal timer, start
         whole = (time.perf_counter() - start) / updates
-        timer = timer or timer_of(event._controls._learner)
+        timer = timer or timer_of(event._controls._engine)
         library.use_cores(spared=available_cores() - 1 if one_core else 0)
         if event.step > 2 * period:
             windows.append((whole, timer(min(updates, 400))))
@@ -94,10 +95,8 @@ def collecting(rounds: int) -> None:
 
 def _collect(config: trimtab.OffPolicyConfig, envs: object, rounds: int) -> object:
     collector, size = Collector(envs, 0, replayable=True), config.num_envs
-    learner = trimtab.Learner._for_run(
-        PolicySpec(config, envs.traits.spaces, None, {}), 10**6, None
-    )
-    learner._start(0, None)
+    engine = Engine(PolicySpec(config, envs.traits.spaces, None, {}), 10**6, None)
+    engine.start(0, None)
     rows = np.random.default_rng(0).uniform(-1, 1, (WINDOW // size, size, 6)).astype(np.float32)
 
     def bare() -> None:
@@ -110,16 +109,16 @@ def _collect(config: trimtab.OffPolicyConfig, envs: object, rounds: int) -> obje
             collector.advance(actions)
 
     def whole() -> None:
-        end = learner.step + WINDOW
-        while learner.step < end:
-            advance(learner, collector, end)
+        end = engine.step + WINDOW
+        while engine.step < end:
+            advance(engine, collector, end)
 
     for _ in range(rounds):
         window = []
         for work in (bare, stepping, whole):
             collector.reset()
             window.append(seconds(work) / WINDOW)
-            learner._training()  # Nothing runs on into the next window.
+            engine.training()  # Nothing runs on into the next window.
         yield window
 
 
@@ -182,7 +181,7 @@ def latency(rounds: int, hertz: int = 200) -> None:
                 learner.observe(observation, action, reward, following, False, False)
                 observing[i].append(time.perf_counter() - asked)
                 observation = following
-            learner._settle()
+            learner._engine.settle()
     idle, busy = (np.percentile(times, [50, 99]) * 1e6 for times in acting)
     print(
         f"act at {hertz} Hz, median and 99th percentile: {idle[0]:.0f} and {idle[1]:.0f} µs idle; "

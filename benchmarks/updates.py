@@ -15,6 +15,7 @@ from trimtab.agents.interface import State
 from trimtab.agents.policy import PolicySpec
 from trimtab.runs.folder import RunFolder
 from trimtab.spaces import Spaces
+from trimtab.training.engine import Engine
 from trimtab.training.record import read_run
 
 Timer = Callable[[int], float]  # The seconds for each of so many updates.
@@ -54,16 +55,16 @@ def timer(run: Path, kernels: str, **options: Any) -> Timer:
     _, config, checkpoints, saved = read_run(RunFolder(run), None)
     spaces = Spaces.from_dict(saved.metadata["spaces"])
     spec = PolicySpec(config.replace(kernels=kernels), spaces, None, {})
-    learner = trimtab.Learner._for_run(spec, 1, None)
-    learner._restore(saved, checkpoints, [])
+    engine = Engine(spec, 1, None)
+    engine.restore(saved, checkpoints, [])
     if config.family == "on-policy":
-        learner._device.change_buffer(_with_noise)
-    return timer_of(learner, **options)
+        engine.device.change_buffer(_with_noise)
+    return timer_of(engine, **options)
 
 
-def timer_of(learner: trimtab.Learner, **options: Any) -> Timer:
-    """Sampling and updating, a whole window in one call. Each starts from the learner's state."""
-    compiled = learner._compiled
+def timer_of(engine: Engine, **options: Any) -> Timer:
+    """Sampling and updating, a whole window in one call. Each starts from the engine's state."""
+    compiled = engine.compiled
 
     def update(training: Any, buffer: Any, numbers: Any, updates: int) -> Any:
         agent = compiled._agent(numbers)
@@ -78,11 +79,11 @@ def timer_of(learner: trimtab.Learner, **options: Any) -> Timer:
         call = jax.jit(update, donate_argnums=0, compiler_options=options)
 
     def seconds(updates: int) -> float:
-        training = jax.device_put(backend.to_numpy(learner._training()), may_alias=False)
-        with learner._device.buffer() as buffer:
+        training = jax.device_put(backend.to_numpy(engine.training()), may_alias=False)
+        with engine.device.buffer() as buffer:
             jax.block_until_ready(training)
             begun = time.perf_counter()
-            jax.block_until_ready(call(training, buffer, learner._spec.numbers, updates))
+            jax.block_until_ready(call(training, buffer, engine.spec.numbers, updates))
             return (time.perf_counter() - begun) / updates
 
     seconds(1)

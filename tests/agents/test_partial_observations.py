@@ -52,7 +52,7 @@ def test_replay_keeps_each_step_once_and_assembles_its_history():
             tag, t = seen[-2:]
             assert seen.tolist() == [tag, max(t - 2, 0), tag, max(t - 1, 0), tag, t]
             assert past.tolist() == [actions.get((tag, t - back), 0) for back in (2, 1)]
-    with learner._device.buffer() as replay:
+    with learner._engine.device.buffer() as replay:
         assert replay.steps.observations["observation"].shape[2:] == (2,)
 
 
@@ -63,7 +63,7 @@ def test_the_history_holds_the_actions_that_were_really_taken_and_choices_one_ho
     learner = learner_for("ppo", Sampled(box(1), actions), history=2)
     learner.act([0])
     learner.observe([0], (2, [3], [1]), 0, [1], False, False)
-    (step,) = learner._pending
+    (step,) = learner._engine.pending
     assert step.observations[ACTIONS].tolist() == [[0] * 5]
     assert step.next_observations[ACTIONS].tolist() == [[0, 0, 1, 0.5, -0.5]]
 
@@ -109,10 +109,10 @@ def test_sequences_cover_a_rollout_once_per_epoch_and_keep_their_order():
 def test_unrolling_repeats_the_states_that_acted_and_a_time_limit_keeps_its_own():
     learner = learner_for("ppo", Recall, rollout_length=11, **RECURRENT)
     play(learner, Recall(terminated=False), 10)
-    steps = list(learner._pending)
-    learner._flush()
-    model, weights = learner._spec.model, learner.policy._weights
-    with learner._device.buffer() as rollout:
+    steps = list(learner._engine.pending)
+    learner._engine.flush()
+    model, weights = learner._engine.spec.model, learner.policy._weights
+    with learner._engine.device.buffer() as rollout:
         rollout = jax.tree.map(lambda x: np.array(x[:10]), rollout)
     stored = rollout.observations[MEMORY][:, 0]
     assert (stored.any(1) == (np.arange(10) % 3 > 0)).all()

@@ -20,7 +20,7 @@ from trimtab.agents.off_policy.update import update
 from trimtab.cli.main import main
 from trimtab.kernels import library
 from trimtab.runs import arrays
-from trimtab.training.learner import checked
+from trimtab.training.engine import checked
 
 
 def record(folder):

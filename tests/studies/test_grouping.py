@@ -19,6 +19,7 @@ from trimtab.replay import ring
 from trimtab.runs.arrays import nest, under
 from trimtab.runs.checkpoint import Checkpoints
 from trimtab.training.collector import Collector
+from trimtab.training.engine import Engine
 from trimtab.training.group import Group, Lane
 from trimtab.training.loop import advance
 
@@ -96,20 +97,20 @@ def test_a_seed_that_is_ahead_waits_and_learns_the_same(agent, tmp_path):
         group = Group((0, 1), (0, 1))
 
         def member(seed):
-            learner = trimtab.Learner._for_run(spec, 64, Lane(group, seed))
-            with contextlib.closing(learner._device):
+            engine = Engine(spec, 64, Lane(group, seed))
+            with contextlib.closing(engine.device):
                 checkpoints = Checkpoints(tmp_path / name / str(seed))
                 collector = Collector(open_envs(resolve(Match), config, 1, 0), seed, True)
                 if checkpoints.state.exists():
-                    learner._restore(saved := checkpoints.load(), checkpoints, [])
+                    engine.restore(saved := checkpoints.load(), checkpoints, [])
                     collector.restore(under("collector", saved.named))
                 else:
-                    learner._start(seed, None)
+                    engine.start(seed, None)
                     collector.reset()
-                while learner.step < ends[seed]:
-                    advance(learner, collector, ends[seed])
-                learner._save(checkpoints, nest("collector", collector.snapshot()), {})
-                return learner.policy._weights
+                while engine.step < ends[seed]:
+                    advance(engine, collector, ends[seed])
+                engine.save(checkpoints, nest("collector", collector.snapshot()), {})
+                return engine.policy._weights
 
         with ThreadPoolExecutor(2) as threads:
             return list(threads.map(member, (0, 1)))

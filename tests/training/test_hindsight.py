@@ -34,9 +34,9 @@ def played(env, steps, **settings):
 
 
 def sampled(learner):
-    sampler = learner._compiled._agent(learner._spec.numbers).sampler(1.0)
-    learner._settle()
-    with learner._device.buffer() as replay:
+    sampler = learner._engine.compiled._agent(learner._engine.spec.numbers).sampler(1.0)
+    learner._engine.settle()
+    with learner._engine.device.buffer() as replay:
         return jax.device_get(jax.jit(sampler.sample)(replay, backend.key(0, Stream.UPDATES)))
 
 

@@ -236,7 +236,7 @@ def test_an_update_that_keeps_the_actor_runs_beside_the_step_and_changes_no_bit(
 
     def played(overlaps):
         learner = make("td3", **AGENTS["steps"][1])
-        learner._overlaps = overlaps
+        learner._engine._overlaps = overlaps
         Player(Match()).play(learner, 21, lambda action: order.append("step") or action)
         return learner.policy._weights, " ".join(order[-7:-1])
 

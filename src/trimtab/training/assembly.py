@@ -1,4 +1,4 @@
-"""Opens a run's environments, and builds its learner and its loop."""
+"""Opens a run's environments, and builds its engine and its loop."""
 
 import contextlib
 import time
@@ -11,7 +11,7 @@ from trimtab.agents.policy import PolicySpec
 from trimtab.config.common import Config
 from trimtab.config.fields import Default
 from trimtab.config.off_policy import OffPolicyConfig
-from trimtab.envs.batch import Envs
+from trimtab.envs.batch import Envs, Traits
 from trimtab.envs.cautions import Caution, Reporter, Watched
 from trimtab.envs.local import not_new
 from trimtab.envs.opening import fit_workers, open_envs
@@ -27,9 +27,9 @@ from trimtab.signals import Listener
 from trimtab.spaces import Spaces
 from trimtab.tracking.feed import parse_trackers
 from trimtab.training.collector import Collector
+from trimtab.training.engine import Engine
 from trimtab.training.group import Lane
 from trimtab.training.history import History
-from trimtab.training.learner import Learner
 from trimtab.training.loop import Loop
 from trimtab.training.progress import Progress
 from trimtab.training.relabelling import Judge
@@ -122,7 +122,7 @@ class Plan:
 def assemble(
     plan: Plan, history: History, stack: contextlib.ExitStack, saved: Saved | None
 ) -> Loop:
-    """Whatever is opened is closed by `stack`. The learner has yet to be started or restored."""
+    """Whatever is opened is closed by `stack`. The engine has yet to be started or restored."""
     reporter, objects = Reporter(), set[int]()
     options, supervisor = plan.options, plan.options.supervisor
     stack.enter_context(compilation_cache.in_use())
@@ -142,24 +142,15 @@ def assemble(
         return watched(open_envs(source, settings, size, seed, apart, cluster))
 
     def replaced(loss: dict[str, int]) -> None:
-        losses = [*history.record.get("lost_workers", ()), {"step": learner.step} | loss]
+        losses = [*history.record.get("lost_workers", ()), {"step": engine.step} | loss]
         history.update(lost_workers=losses)
         progress.note(
-            f"Worker {loss['worker']} was lost at step {learner.step:,}, and has been replaced. "
+            f"Worker {loss['worker']} was lost at step {engine.step:,}, and has been replaced. "
             f"{loss['replayed']} episode(s) were replayed, and {loss['cut_short']} cut short."
         )
 
     config, step = fit_workers(plan.config, plan.source), saved.metadata["step"] if saved else 0
-    cluster = None
-    if options.ray is not None:
-        if not config.num_workers or plan.source.pool:
-            raise UsageError(
-                "A single run puts its workers on Ray, so it needs num_workers, and environments "
-                "other than EnvPool's. To put whole runs there, give --seeds."
-            )
-        ray = stack.enter_context(ray_client.joined(options.ray))
-        cpus = ray_client.reserved(ray, min(config.num_envs, config.num_workers), config)
-        cluster = Cluster(ray, stack.enter_context(cpus), replaced)
+    cluster = _cluster(plan, config, stack, replaced)
     trained_on = Spaces.from_dict(saved.metadata["spaces"]) if saved else None
     masked = bool(trained_on.mask) if trained_on else config.action_masks
     envs = opened(plan.source, config.num_envs, masked, Stream.ENVIRONMENTS, step)
@@ -184,13 +175,9 @@ def assemble(
         envs, plan.seed, replayable, config.terminal_on_life_loss and is_atari(plan.source, config)
     )
 
-    evaluated_on = plan.eval_source if config.eval_every else plan.source
-    env = evaluated_on.record() | ({"atari": True} if is_atari(evaluated_on, config) else {})
-    if Caution.NORMALIZED_OBSERVATIONS in traits.cautions:
-        env[Caution.NORMALIZED_OBSERVATIONS.value] = True
-    spec = PolicySpec(config, traits.spaces, options.network, env)
-    learner = Learner._for_run(spec, plan.steps, options.lane, Judge(traits.name, envs.judge))
-    stack.callback(learner._close)
+    spec = PolicySpec(config, traits.spaces, options.network, _env_record(plan, config, traits))
+    engine = Engine(spec, plan.steps, options.lane, Judge(traits.name, envs.judge))
+    stack.callback(engine.close)
     value_bias = None
     if isinstance(config, OffPolicyConfig):
         _check_learns(config, plan.steps)
@@ -210,7 +197,7 @@ def assemble(
         steps=plan.steps,
         seconds=plan.seconds,
         seed=plan.seed,
-        learner=learner,
+        engine=engine,
         collector=collector,
         eval_envs=eval_envs,
         value_bias=value_bias,
@@ -221,6 +208,33 @@ def assemble(
         on_save=supervisor.saved if supervisor else None,
         started=options.started,
     )
+
+
+def _cluster(
+    plan: Plan,
+    config: Config,
+    stack: contextlib.ExitStack,
+    replaced: Callable[[dict[str, int]], None],
+) -> Cluster | None:
+    if plan.options.ray is None:
+        return None
+    if not config.num_workers or plan.source.pool:
+        raise UsageError(
+            "A single run puts its workers on Ray, so it needs num_workers, and environments "
+            "other than EnvPool's. To put whole runs there, give --seeds."
+        )
+    ray = stack.enter_context(ray_client.joined(plan.options.ray))
+    cpus = ray_client.reserved(ray, min(config.num_envs, config.num_workers), config)
+    return Cluster(ray, stack.enter_context(cpus), replaced)
+
+
+def _env_record(plan: Plan, config: Config, traits: Traits) -> dict[str, Any]:
+    """What the policy keeps of the environment, so that it can be evaluated by itself."""
+    evaluated_on = plan.eval_source if config.eval_every else plan.source
+    env = evaluated_on.record() | ({"atari": True} if is_atari(evaluated_on, config) else {})
+    if Caution.NORMALIZED_OBSERVATIONS in traits.cautions:
+        env[Caution.NORMALIZED_OBSERVATIONS.value] = True
+    return env
 
 
 def _check_learns(config: OffPolicyConfig, steps: int) -> None:

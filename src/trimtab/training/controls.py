@@ -7,14 +7,14 @@ from typing import Any
 
 from trimtab.envs.batch import Envs, blaming, scalar
 from trimtab.errors import Unusable, UsageError
-from trimtab.training.learner import Learner
+from trimtab.training.engine import Engine
 
 _THE_LOOPS_OWN = ("reset", "step", "close")
 
 
 class Controls:
-    def __init__(self, learner: Learner, envs: Envs):
-        self._learner, self._envs = learner, envs
+    def __init__(self, engine: Engine, envs: Envs):
+        self._engine, self._envs = engine, envs
         self.stopping = False
         self._event: Any = None
         self._logged: dict[str, float] = {}
@@ -35,7 +35,7 @@ class Controls:
 
     def set(self, event: Any, settings: Mapping[str, Any]) -> None:
         self._check(event, "set")
-        self._learner.set(**settings)
+        self._engine.set(**settings)
 
     def log(self, event: Any, name: str, value: Any) -> None:
         self._check(event, "log")
@@ -62,5 +62,5 @@ class Controls:
         ):  # A curriculum may repeat itself at every event.
             self._last_calls[name] = arguments
             change = {"step": event.step, "call_envs": name, "arguments": arguments}
-            self._learner._changes.append(change)
+            self._engine.changes.append(change)
         return results

@@ -59,7 +59,7 @@ def start(
         loop = assemble(plan, history, stack, None)
         loop.begin(policy)
         history.record |= new_record(
-            loop.learner._spec,
+            loop.engine.spec,
             seed,
             init_from,
             **plan.record(),
@@ -67,7 +67,7 @@ def start(
             repeatable=not seconds,
             seed_group=options.seed_group,
             study=options.supervisor and options.supervisor.labels,
-            changes=loop.learner._changes,
+            changes=loop.engine.changes,
         )
         if options.supervisor and options.supervisor.edition:
             history.record["edition"] = options.supervisor.edition
@@ -133,7 +133,7 @@ def resume(
         if saved:
             departures = _departures(plan, loop, record, loop.restore(saved))
         else:
-            departures, record["changes"] = [], loop.learner._changes
+            departures, record["changes"] = [], loop.engine.changes
             loop.begin(None)
         extended = config.anneal_steps != plan.config.anneal_steps or seconds != record["time"]
         if config.anneal and config.anneal_steps and extended:
@@ -144,7 +144,7 @@ def resume(
             )
         if seconds:
             record["repeatable"] = False
-        here = machine(loop.learner._spec) | {"seed_group": options.seed_group}
+        here = machine(loop.engine.spec) | {"seed_group": options.seed_group}
         add_resume(record, plan.config, plan.record(), step=step, exact=not departures, **here)
         _announce(plan, loop)
         if departures:
@@ -203,7 +203,7 @@ def _departures(plan: Plan, loop: Loop, record: Mapping[str, Any], restored: boo
 
 
 def _announce(plan: Plan, loop: Loop) -> None:
-    step, spec = loop.learner.step, loop.learner._spec
+    step, spec = loop.engine.step, loop.engine.spec
     here, since = machine(spec), f", from step {step:,}" if step else ""
     what = f"{plan.config.name} on {plan.source.name}, seed {plan.seed}"
     kernels = f" with native {here['instruction_set']} kernels" if here["instruction_set"] else ""
@@ -217,6 +217,6 @@ def _announce(plan: Plan, loop: Loop) -> None:
         loop.progress.note(f"Action masks: from its {spec.spaces.mask}")
     if (envs := spec.config.num_envs) < spec.config.num_workers == plan.config.num_workers:
         loop.progress.note(f"Only {envs} worker(s) have an environment. Raise num_envs for more.")
-    if spec.spaces.has_goals and not (loop.learner._relabeller or loop.learner._offline):
+    if spec.spaces.has_goals and not (loop.engine.relabeller or loop.engine.offline):
         agent = "" if isinstance(plan.config, OffPolicyConfig) else "an off-policy agent with "
         loop.progress.note(f"This is a goal environment. Try {agent}--hindsight (hindsight=True).")

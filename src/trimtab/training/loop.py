@@ -25,8 +25,8 @@ from trimtab.training.collector import Collector
 from trimtab.training.controls import Controls
 from trimtab.training.costs import Costs
 from trimtab.training.deadline import Deadline
+from trimtab.training.engine import Engine
 from trimtab.training.history import History
-from trimtab.training.learner import Learner
 from trimtab.training.progress import Progress
 from trimtab.training.results import Callback, Event, Run
 from trimtab.training.value_bias import ValueBias
@@ -36,30 +36,28 @@ _SLOW_STEP_SECONDS = 0.005
 _STEPS_TO_JUDGE = 200
 
 
-def advance(
-    learner: Learner, collector: Collector, last_step: int, cutoff: float = math.inf
-) -> None:
+def advance(engine: Engine, collector: Collector, last_step: int, cutoff: float = math.inf) -> None:
     """One step of every environment, or a whole chunk. A run may stop after any call."""
-    if learner._offline:
-        return learner._update_offline(last_step)
+    if engine.offline:
+        return engine.update_offline(last_step)
     while True:
         first = collector.first
-        new = collector.advance(learner._act(collector.observations, first))
+        new = collector.advance(engine.act(collector.observations, first))
         if collector.lost is not None:
-            learner._cut_episodes(collector.lost)
-        learner._observe(new, first, collector.infos)
-        if learner.step >= last_step or time.perf_counter() >= cutoff:
-            return learner._flush()
-        if not (learner._chunked and learner._pending):
+            engine.cut_episodes(collector.lost)
+        engine.observe(new, first, collector.infos)
+        if engine.step >= last_step or time.perf_counter() >= cutoff:
+            return engine.flush()
+        if not (engine.chunked and engine.pending):
             return None
 
 
-def equivalent(learner: Learner) -> dict[str, float]:
+def equivalent(engine: Engine) -> dict[str, float]:
     """The `steps` and `updates_per_step` that would match this run without a time budget."""
-    learning = learner.step - getattr(learner.config, "learning_starts", learner.step)
-    if learning <= 0 or learner._offline or not (updates := learner.metrics["updates"]):
-        return {"steps": learner.step}
-    return {"steps": learner.step, "updates_per_step": float(f"{updates / learning:.4g}")}
+    learning = engine.step - getattr(engine.config, "learning_starts", engine.step)
+    if learning <= 0 or engine.offline or not (updates := engine.metrics["updates"]):
+        return {"steps": engine.step}
+    return {"steps": engine.step, "updates_per_step": float(f"{updates / learning:.4g}")}
 
 
 def is_due(every: int, last: float, step: int) -> bool:
@@ -72,7 +70,7 @@ class Loop:
     steps: int
     seconds: float | None
     seed: int
-    learner: Learner
+    engine: Engine
     collector: Collector
     eval_envs: Envs | None
     value_bias: ValueBias | None
@@ -84,9 +82,9 @@ class Loop:
     started: float  # By `time.perf_counter`, less the time that the run had used before a resume.
 
     def __post_init__(self) -> None:
-        self._config = self.learner.config  # Only for intervals such as log_every, which are fixed.
+        self._config = self.engine.config  # Only for intervals such as log_every, which are fixed.
         self._diagnostics_every = getattr(self._config, "diagnostics_every", 0)
-        self._controls = Controls(self.learner, self.collector.envs)
+        self._controls = Controls(self.engine, self.collector.envs)
         self._saved_step = self._logged_step = 0
         self._logged_time = time.perf_counter()
         self._costs, self._complete = Costs(self.collector, self.eval_envs), False
@@ -101,8 +99,8 @@ class Loop:
 
     def begin(self, init_from: Policy | None) -> None:
         """Start from step 0. Offline, the training environment is never touched."""
-        self.learner._start(self.seed, init_from)
-        if not self.learner._offline:
+        self.engine.start(self.seed, init_from)
+        if not self.engine.offline:
             self.collector.reset()
 
     def start(self) -> None:
@@ -112,48 +110,48 @@ class Loop:
             self.listener.waiting_for = (
                 f"{self.collector.envs.traits.name} to step, and the run to save"
             )
-        self.history.start(self.learner.step, self.learner.config)
+        self.history.start(self.engine.step, self.engine.config)
         if self.seconds:
-            self._deadline, pacing = Deadline(self.seconds, self._elapsed), self.learner._pacing
+            self._deadline, pacing = Deadline(self.seconds, self._elapsed), self.engine.pacing
             pacing.spent = self._deadline.spent
-            pacing.balances = self.learner._chunked and self._is_default("updates_per_step")
-            if self.learner.step:
+            pacing.balances = self.engine.chunked and self._is_default("updates_per_step")
+            if self.engine.step:
                 self._deadline.resumed()
 
     @property
     def _is_complete(self) -> bool:
-        return self.learner.step >= self.steps or bool(self._deadline and self._deadline.passed)
+        return self.engine.step >= self.steps or bool(self._deadline and self._deadline.passed)
 
     def _advance(self) -> None:
-        learner, deadline = self.learner, self._deadline
+        engine, deadline = self.engine, self._deadline
         if deadline is None:
-            return advance(learner, self.collector, self.steps)
+            return advance(engine, self.collector, self.steps)
         # Advance by at most a tenth of the time, so that the first cost estimates come early.
         soon = time.perf_counter() + deadline.seconds / 10
-        advance(learner, self.collector, self.steps, min(deadline.cutoff, soon))
+        advance(engine, self.collector, self.steps, min(deadline.cutoff, soon))
         # Two blocks of updates remain: the running one, and one for the steps collected meanwhile.
-        last_updates = 2 * learner._pacing.job_seconds
+        last_updates = 2 * engine.pacing.job_seconds
         if not deadline.passed:
             deadline.expect(last_updates + self._evaluation_seconds() + 1.5 * self._costs.save)
         waiting = [
             name
             for name in ("random_steps", "learning_starts")
-            if getattr(learner.config, name, 0) > learner.step and self._is_default(name)
+            if getattr(engine.config, name, 0) > engine.step and self._is_default(name)
         ]
         if waiting and deadline.warm_up_is_over:
-            learner._end_warm_up(waiting)
-            self.history.update(settings=learner.config.to_dict())
+            engine.end_warm_up(waiting)
+            self.history.update(settings=engine.config.to_dict())
 
     @property
     def _pace(self) -> float:
-        return self.learner.metrics.get("pace", 1.0)
+        return self.engine.metrics.get("pace", 1.0)
 
     def _evaluation_seconds(self) -> float:
         return self._costs.evaluation(self._config.eval_episodes, self._config.eval_max_steps)
 
     def run(self) -> Run:
-        learner, history = self.learner, self.history
-        self.progress.start(learner.step, self._elapsed)
+        engine, history = self.engine, self.history
+        self.progress.start(engine.step, self._elapsed)
         try:
             self.listener.check()
             self._do_what_is_due()  # A signal may have cut an evaluation short before a resume.
@@ -164,24 +162,24 @@ class Loop:
             # Save first, so that a resumed run omits the extra evaluation after an early stop.
             policy = self.save(last=True)
             if self._evaluation_is_due(last=True):
-                history.log(learner.step, self._evaluate())
+                history.log(engine.step, self._evaluate())
         except Interrupted:
             self.save()
             history.update(status="interrupted")
             if not history.replacing:
-                self.progress.note(f"Interrupted. Saved at step {learner.step:,}.")
+                self.progress.note(f"Interrupted. Saved at step {engine.step:,}.")
             raise
         except BaseException as error:
             self._record_failure(error)
             raise
         history.update(status="finished" if self._complete else "stopped")
-        self.progress.update(learner.step, last=True)
+        self.progress.update(engine.step, last=True)
         self._explain_lateness()
         path, past = (
             history.folder.path if history.folder else None,
             (history.evaluations, history.diagnostics),
         )
-        return Run(policy, learner.step, path, learner.config, *past)
+        return Run(policy, engine.step, path, engine.config, *past)
 
     def _explain_lateness(self) -> None:
         if self.seconds and (late := self._elapsed() - self.seconds) > max(1, self.seconds / 20):
@@ -191,7 +189,7 @@ class Loop:
             )
 
     def _hint_at_frugal(self) -> None:
-        if self._hinted or self.learner.step < _STEPS_TO_JUDGE:
+        if self._hinted or self.engine.step < _STEPS_TO_JUDGE:
             return
         if (seconds := self.collector.seconds_per_step) > _SLOW_STEP_SECONDS:
             self._hinted = True
@@ -201,12 +199,12 @@ class Loop:
 
     def _record_failure(self, error: BaseException) -> None:
         status = "failed" if isinstance(error, Exception) else "interrupted"
-        cause, settings = f"{type(error).__name__}: {error}", self.learner.config.to_dict()
+        cause, settings = f"{type(error).__name__}: {error}", self.engine.config.to_dict()
         with contextlib.suppress(StorageError):
             self.history.update(status=status, error=cause, settings=settings)
 
     def _do_what_is_due(self) -> None:
-        config, history, step = self._config, self.history, self.learner.step
+        config, history, step = self._config, self.history, self.engine.step
         metrics: dict[str, float] = {}
         self._complete = self._is_complete  # Read once, since the clock moves on.
         self._hint_at_frugal()
@@ -219,10 +217,10 @@ class Loop:
             metrics |= self._evaluate()
         if metrics:
             history.log(step, metrics)
-            if history.replacing and self.learner.metrics["updates"]:
+            if history.replacing and self.engine.metrics["updates"]:
                 self.save()
             if self.callbacks and self._call_back(metrics):
-                history.update(settings=self.learner.config.to_dict())
+                history.update(settings=self.engine.config.to_dict())
         due = is_due(config.checkpoint_every, self._saved_step, step)
         if due and history.checkpoints and not self._complete:
             self.save()
@@ -230,18 +228,18 @@ class Loop:
 
     def _call_back(self, metrics: dict[str, float]) -> bool:
         """Returns whether there is a change to record."""
-        learner, evaluations = self.learner, self.history.evaluations
-        latest, changes = evaluations[-1] if evaluations else None, len(learner._changes)
-        event = Event(learner.step, latest, metrics, learner.policy, self._controls)
+        engine, evaluations = self.engine, self.history.evaluations
+        latest, changes = evaluations[-1] if evaluations else None, len(engine.changes)
+        event = Event(engine.step, latest, metrics, engine.policy, self._controls)
         with self._controls.open_to(event) as logged:
             for callback in self.callbacks:
                 callback(event)
         if logged:
             self.history.log(event.step, logged)
-        return len(learner._changes) > changes
+        return len(engine.changes) > changes
 
     def _training_metrics(self) -> dict[str, float]:
-        step, now, learned = self.learner.step, time.perf_counter(), self.learner.metrics
+        step, now, learned = self.engine.step, time.perf_counter(), self.engine.metrics
         metrics = {
             f"learner/{name}": float(learned[name]) for name in learned if learned["updates"]
         }
@@ -263,14 +261,14 @@ class Loop:
         return metrics
 
     def _diagnose(self) -> dict[str, float]:
-        measured = self.learner._diagnostics()
+        measured = self.engine.diagnostics()
         if self.value_bias:
-            measured |= self.value_bias.measure(self.learner.policy, self._pace)
-        self.history.add_diagnostics(self.learner.step, measured)
+            measured |= self.value_bias.measure(self.engine.policy, self._pace)
+        self.history.add_diagnostics(self.engine.step, measured)
         return {f"diagnostics/{name}": value for name, value in measured.items()}
 
     def _evaluation_is_due(self, last: bool) -> bool:
-        evaluations, step = self.history.evaluations, self.learner.step
+        evaluations, step = self.history.evaluations, self.engine.step
         before = evaluations[-1].step if evaluations else 0
         if self.eval_envs is None or step == before:
             return False
@@ -284,7 +282,7 @@ class Loop:
 
     def _evaluate(self) -> dict[str, float]:
         assert self.eval_envs is not None
-        policy, episodes = self.learner.policy, self._config.eval_episodes
+        policy, episodes = self.engine.policy, self._config.eval_episodes
         checkup = Checkup(policy, self.eval_envs.traits.spaces, self._pace)
         envs, check = self.eval_envs, self.listener.check
         played = play(policy, envs, episodes, self.seed, each_step=check, observer=checkup)
@@ -302,8 +300,8 @@ class Loop:
 
         The first save after an update shows that the run works, so it replaces any earlier run.
         """
-        policy, history, begun = self.learner.policy, self.history, time.perf_counter()
-        self._saved_step = step = self.learner.step
+        policy, history, begun = self.engine.policy, self.history, time.perf_counter()
+        self._saved_step = step = self.engine.step
         history.save_policy(policy)
         if history.checkpoints:
             named, metadata = history.snapshot()
@@ -312,15 +310,15 @@ class Loop:
                 "value_bias", self.value_bias.snapshot() if self.value_bias else {}
             )
             metadata["wall_time"] = begun - self.started
-            self.learner._save(history.checkpoints, named, metadata)
+            self.engine.save(history.checkpoints, named, metadata)
         found = {*history.record.get("cautions", ()), *self.collector.envs.traits.cautions}
         checkpoint_step = step if history.checkpoints else None
         if not history.record.get("repeatable", True):
-            history.record["equivalent"] = equivalent(self.learner)
+            history.record["equivalent"] = equivalent(self.engine)
         history.update(step=step, checkpoint_step=checkpoint_step, cautions=sorted(found))
         self._costs.save = time.perf_counter() - begun
         history.log(step, {"time/save_seconds": self._costs.save})
-        works = last or bool(self.learner.metrics["updates"])
+        works = last or bool(self.engine.metrics["updates"])
         if works and history.replacing:
             history.commit(step)
         if self.on_save:
@@ -329,23 +327,23 @@ class Loop:
 
     @property
     def has_called_envs(self) -> bool:
-        return any("call_envs" in change for change in self.learner._changes)
+        return any("call_envs" in change for change in self.engine.changes)
 
     def restore(self, saved: Saved) -> bool:
         """Go back to a checkpoint. Returns whether every open episode was restored too."""
-        learner, history = self.learner, self.history
+        engine, history = self.engine, self.history
         assert history.checkpoints is not None
-        learner._restore(saved, history.checkpoints, history.record["changes"])
-        history.restore(learner._spec, saved)
+        engine.restore(saved, history.checkpoints, history.record["changes"])
+        history.restore(engine.spec, saved)
         if self.value_bias:
             self.value_bias.restore(arrays.under("value_bias", saved.named))
         if self.has_called_envs:  # Let callbacks repeat `call_envs` before any episode begins.
             self._call_back({})
         cut = np.zeros(0, bool)
-        if not learner._offline:
+        if not engine.offline:
             cut = self.collector.restore(arrays.under("collector", saved.named))
         if cut.any():
-            learner._cut_episodes(cut)
+            engine.cut_episodes(cut)
         self.started -= saved.metadata["wall_time"]
-        self._saved_step = self._logged_step = learner.step
+        self._saved_step = self._logged_step = engine.step
         return not cut.any()
