@@ -40,12 +40,13 @@ benchmark: $(VENV)/.benchmark
 suite: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.suite runs/suite.csv
 
-# Redraws the figure $(2) of benchmarks/results/$(1).csv, as docs/figures/$(1).svg.
+# Redraws the figure $(2) of benchmarks/results/$(1).csv, as docs/figures/$(1)$(3).svg.
 draw = $(BIN)/trimtab report benchmarks/results/$(1).csv --out runs/figures/$(1).html \
-	--figures runs/figures/$(1) && cp runs/figures/$(1)/$(2).svg docs/figures/$(1).svg
+	--figures runs/figures/$(1) && cp runs/figures/$(1)/$(2).svg docs/figures/$(1)$(3).svg
 
 figures: $(VENV)/.plots
-	$(call draw,suite,HalfCheetah-v5-returns)
+	$(call draw,race,HalfCheetah-v5-returns)
+	$(call draw,race,Walker2d-v5-returns,_walker)
 	$(call draw,breakout,ALE-Breakout-v5-returns)
 	$(call draw,td3_half_cheetah,HalfCheetah-v5-returns)
 	$(call draw,half_cheetah,HalfCheetah-v5-returns)
