@@ -114,17 +114,18 @@ def test_a_run_that_cannot_end_on_time_still_learns_and_says_so(clock, capsys):
 
 
 @pytest.mark.parametrize(
-    ("per_step", "ratio"), [(2e-4, 0.2), (1e-6, pacing.FEWEST_UPDATES), (1, pacing.MOST_UPDATES)]
+    ("per_step", "early", "later"),
+    [(5e-4, 0.5, 0.5), (2e-4, 1 / 4, 0.2), (1e-6, 1 / 4, 1 / 32), (1, 1, 1)],
 )
-def test_balanced_updates_take_as_long_as_collecting(per_step, ratio, clock):
+def test_balanced_updates_take_as_long_as_collecting_within_bounds(per_step, early, later, clock):
     config, paced = trimtab.preset("sprint").replace(learning_starts=0), pacing.Pacing()
     paced.balances, dues = True, []
-    for block in range(8):
+    for block in range(40):
         paced.collecting()
-        clock.now += 640 * per_step + 30 * (block == 5)  # An evaluation.
-        dues.append(paced.updates(config, 640 * block, 640 * (block + 1)))
+        clock.now += 800 * per_step + 30 * (block == 5)  # An evaluation.
+        dues.append(paced.updates(config, 800 * block, 800 * (block + 1)))
         paced.learned(dues[-1], 1e-3 * dues[-1] + 5 * (block == 0))  # A compilation.
-    assert dues == [640 * config.updates_per_step] * 2 + [round(640 * ratio)] * 6
+    assert dues == [800 * config.updates_per_step] * 2 + [800 * early] * 28 + [800 * later] * 10
 
 
 @pytest.mark.parametrize(("settings", "ratio"), [({}, 1), ({"updates_per_step": 0.5}, 0.5)])

@@ -10,6 +10,9 @@ from trimtab.config.common import Config
 # The updates per step that balancing chooses between. With fewer, replay is overwritten before it
 # is read. With more, `sprint`'s networks overfit what little there is.
 FEWEST_UPDATES, MOST_UPDATES = 1 / 32, 1.0
+# A run's first steps get more updates. A policy that hardly changes within its first episodes
+# fills the replay with one posture, and learns to move in that: HalfCheetah runs on its nose.
+EARLY_STEPS, FEWEST_EARLY_UPDATES = 24_000, 1 / 4
 _BLOCKS = 5  # A median over this many blocks ignores a compilation, an evaluation or a save.
 
 
@@ -38,7 +41,8 @@ class Pacing:
         # The first job's time includes compilation.
         per_update = median(self._per_update) if len(self._per_update) > 2 else self._per_update[1]
         ratio = median(self._per_step) / per_update
-        return max(1, round((step - start) * min(max(ratio, FEWEST_UPDATES), MOST_UPDATES)))
+        fewest = FEWEST_EARLY_UPDATES if step <= EARLY_STEPS else FEWEST_UPDATES
+        return max(1, round((step - start) * min(max(ratio, fewest), MOST_UPDATES)))
 
     def collecting(self) -> None:
         self._collecting_since = time.perf_counter()
