@@ -45,8 +45,8 @@ draw = $(BIN)/trimtab report benchmarks/results/$(1).csv --out runs/figures/$(1)
 	--figures runs/figures/$(1) && cp runs/figures/$(1)/$(2).svg docs/figures/$(1)$(3).svg
 
 figures: $(VENV)/.plots
-	$(call draw,race,HalfCheetah-v5-returns)
-	$(call draw,race,Walker2d-v5-returns,_walker)
+	$(call draw,suite,HalfCheetah-v5-returns)
+	$(call draw,suite,Walker2d-v5-returns,_walker)
 	$(call draw,breakout,ALE-Breakout-v5-returns)
 	$(call draw,td3_half_cheetah,HalfCheetah-v5-returns)
 	$(call draw,half_cheetah,HalfCheetah-v5-returns)
