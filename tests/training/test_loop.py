@@ -9,7 +9,7 @@ from tests.helpers import assert_same, box, stop_at, train, untrained_on_purpose
 from tests.probes import Constant, Match, Sampled
 from trimtab import UsageError, backend
 from trimtab.agents.compiled import CompiledAgent
-from trimtab.training import learner
+from trimtab.training import engine
 from trimtab.training.device import Direct
 
 DIAGNOSED = dict(diagnostics_every=150, value_bias=True, value_bias_samples=2)
@@ -112,7 +112,7 @@ def test_the_buffer_is_updated_in_place(settings, monkeypatch):
 
     monkeypatch.setattr(backend, "compile_update", spy)
     monkeypatch.setattr(
-        learner, "compile_agent", lambda config, *rest: CompiledAgent(config._structure(), *rest)
+        engine, "compile_agent", lambda config, *rest: CompiledAgent(config._structure(), *rest)
     )
     train("td3", Match, 10**6, log_every=1, callback=stop_at(1), **settings)
     assert programs[0].alias_size_in_bytes > 2e7 and programs[0].temp_size_in_bytes < 2e5
