@@ -110,7 +110,7 @@ def main() -> None:
     )
     parser.add_argument("--tasks", nargs="+", choices=[*SUITE, *HELD_OUT], default=list(SUITE))
     parser.add_argument("--held-out", dest="tasks", action="store_const", const=list(HELD_OUT))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[212, 213, 214])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[215, 216, 217])
     budget = parser.add_mutually_exclusive_group()
     budget.add_argument("--time", default="1T", help="such as 5m, or 4T, which measures T first")
     budget.add_argument("--steps", default=0)
