@@ -1,6 +1,7 @@
 import gc
 import importlib.metadata
 import os
+import signal
 import tempfile
 
 import pytest
@@ -23,6 +24,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["XLA_FLAGS"] = flags
     os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
     gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and collecting them is slow.
+
+# A script's background job starts with SIGINT ignored, and the tests of Ctrl-C need to receive it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
