@@ -17,7 +17,7 @@ from trimtab.studies.jobs import Job
 from trimtab.tuning import api
 from trimtab.tuning.proposals import propose
 from trimtab.tuning.search import Search
-from trimtab.tuning.space import read_space
+from trimtab.tuning.space import Choices, read_space
 from trimtab.tuning.trials import RUNGS, Trial, read_trial, thresholds
 
 FILE = """
@@ -110,6 +110,14 @@ def test_the_usual_space_is_valid_for_every_preset_and_compiles_once():
         space = read_space(None, config)
         first, second = (config.replace(**propose(space, [], seed)) for seed in (0, 1))
         assert first != second and first._structure() == second._structure(), name
+
+
+@pytest.mark.parametrize("name", ["sprint", "frugal", "td3", "sac", "dqn"])
+def test_the_usual_space_contains_the_presets_own_values(name):
+    config = trimtab.preset(name)
+    for setting, tried in read_space(None, config).items():
+        values = tried.values if isinstance(tried, Choices) else (tried.low, tried.high)
+        assert min(values) <= getattr(config, setting) <= max(values), setting
 
 
 def test_proposals_close_in_on_the_best_with_every_kind_of_dimension():

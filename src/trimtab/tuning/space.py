@@ -95,7 +95,7 @@ def _usual(config: Config) -> dict[str, Any]:
         candidates: dict[str, Any] = {
             "actor_lr": config.policy != "greedy" and rate,
             "critic_lr": rate,
-            "tau": config.tau < 1 and _spread(0.003, 0.1),
+            "tau": config.tau < 1 and _spread(0.003, 0.3),
             "alpha_lr": learned and rate,
             "alpha": config.entropy != "none" and _spread(0.003, 1),
             "exploration_sigma": noisy and _spread(0.05, 0.5),
