@@ -13,10 +13,12 @@ from tests.helpers import needs_opengl, train
 from tests.probes import Constant
 from trimtab.cli.main import main
 from trimtab.cli.parser import parse_arguments
+from trimtab.comparison.table_file import read_curves
 from trimtab.studies import design
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RESULTS = sorted(ROOT.glob("benchmarks/results/*.csv"))
 # In an order in which each page's examples find the files that earlier ones made.
 EXAMPLES = ["README", "tutorial", "environments", "agents", "from-stable-baselines3", "own-loop"]
 EXAMPLES += ["runs", "studies", "comparing", "metrics", "reports", "tuning"]
@@ -152,3 +154,10 @@ def test_the_example_study_and_the_table_of_built_in_ones_match_the_code(tmp_pat
     for name, path in design.BUILT_IN.items():
         runs = len(design.read_jobs(path, {}, {}))
         assert re.search(rf"\| `{name}` \|.*\| {runs} \|", read("studies"))
+
+
+@pytest.mark.parametrize("path", RESULTS, ids=lambda path: path.name)
+def test_each_file_of_results_is_well_formed_and_has_a_page(path):
+    warnings = []
+    assert read_curves(path, warnings) and not warnings
+    assert any(f"results/{path.name}" in read(page) for page in PAGES)
