@@ -7,10 +7,11 @@ CPP := $(filter %.cc %.h,$(KERNELS)) tests/kernels/stress.cc
 
 .PHONY: demo test test-slow test-kernels gpu-check lint docs benchmark suite figures
 
+# The video ends before the cheetah runs off the floor that MuJoCo draws.
 # A machine without OpenGL is told what to install for the video, and still has its run.
 demo: $(VENV)/.video
 	$(BIN)/trimtab train sprint HalfCheetah-v5 --time 1m --out runs/demo --overwrite
-	-$(BIN)/trimtab eval runs/demo --episodes 1 --max-steps 200 --video runs/demo.mp4
+	-$(BIN)/trimtab eval runs/demo --episodes 1 --max-steps 100 --video runs/demo.mp4
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2 --dist worksteal
