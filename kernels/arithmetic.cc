@@ -1,4 +1,5 @@
 // Compiled once for each instruction set, with TRIMTAB_SET as its name.
+#include "gathered.h"
 #include "product.h"
 
 #define TRIMTAB_QUOTED(name) #name
@@ -12,6 +13,7 @@ const Arithmetic TRIMTAB_SET = {
     density,
     skipping_cost,
     multiply,
+    multiply_gathered,
     multiply_column,
     finish,
     find_usual,

@@ -52,6 +52,17 @@ struct Product {
   Outer start = {};
 };
 
+// c = a b in float32, where a's element (i, k) is a[row_offsets[i] + column_offsets[k]]. The
+// offsets rise, nothing is transposed, and c has at least kLeastGatheredRows rows and a multiple of
+// kGatheredUnit columns.
+struct Gathered {
+  const float* a;
+  const Index *row_offsets, *column_offsets;
+  Matrix b;
+  Output c;
+};
+constexpr Index kLeastGatheredRows = 8, kGatheredUnit = 16;
+
 // Layer norm over `rows` consecutive rows, and the activation after it.
 struct Norm {
   Index rows, width;
@@ -73,6 +84,7 @@ struct Arithmetic {
   // The time that skipping zeros takes at a density of a, as a share of the dense time.
   float (*skipping_cost)(const Product&, float density);
   void (*multiply)(const Product&, bool skip_zeros, float density);
+  void (*multiply_gathered)(const Gathered&);
   // sums = a b + bias, for a single column b whose numbers lie side by side.
   void (*multiply_column)(const Matrix& a, const float* b, float bias, float* sums);
   void (*finish)(const Matrix& sums, const Finish&, const Output&);

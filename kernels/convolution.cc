@@ -1,5 +1,6 @@
-// A few images at a time are laid out as patches, one for each output pixel. These stay in the
-// second-level cache while they go through an ordinary matrix product.
+// A convolution is the product of patches, one for each output pixel, and the weight. Where it can,
+// the product reads the patches from the images. Otherwise those of a few images at a time are
+// copied out, and stay in the second-level cache while they go through an ordinary product.
 #include "convolution.h"
 
 #include <algorithm>
@@ -37,6 +38,9 @@ class Convolver : Convolution {
     rows_ = (height_ + 2 * padding - kernel) / stride + 1;
     columns_ = (width_ + 2 * padding - kernel) / stride + 1;
     at_once_ = std::max(Index{1}, kMostPatches / pixels());
+    const bool fits =
+        filters_ % kGatheredUnit == 0 && std::min(pixels(), depth_) >= kLeastGatheredRows;
+    if (fits && !padding && !bfloat16) list_offsets();
   }
 
   Shape x_shape() const { return {images_, height_, width_, channels_}; }
@@ -51,7 +55,11 @@ class Convolver : Convolution {
       in_pieces(all, [&](Range some) {
         const Output to = {y + some.start * pixels() * filters_, some.size * pixels(), filters_,
                            filters_};
-        multiply({patches(lane, some), w, to, {activation, bias_[lane]}, bfloat16});
+        const Finish finish = {activation, bias_[lane]};
+        if (!in_place()) return multiply({patches(lane, some), w, to, finish, bfloat16});
+        arithmetic().multiply_gathered(
+            {first_of(lane, some), corners_.data(), taps_.data(), w, to});
+        arithmetic().finish({to.data, to.rows, filters_, filters_}, finish, to);
       });
     });
   }
@@ -65,7 +73,7 @@ class Convolver : Convolution {
       for (Index part = own.start; part < own.start + own.size; ++part) {
         in_pieces(share_of(images_, 1, part, parts), [&](Range some) {
           const Matrix delta = before_activation(some, y, for_y);
-          if (for_weight) add_to_params(patches(lane, some), delta, sums.data() + part * size);
+          if (for_weight) add_to_params(lane, some, delta, sums.data() + part * size);
           if (for_x) to_images(lane, some, delta, for_x);
         });
       }
@@ -82,6 +90,24 @@ class Convolver : Convolution {
  private:
   Index pixels() const { return rows_ * columns_; }
   Index image_size() const { return height_ * width_ * channels_; }
+
+  bool in_place() const { return !taps_.empty(); }
+  const float* first_of(Index lane, Range images) const {
+    return x_[lane] + images.start * image_size();
+  }
+
+  void list_offsets() {
+    for (Index image = 0; image < std::min(at_once_, images_); ++image) {
+      for (Index row = 0; row < rows_; ++row) {
+        for (Index column = 0; column < columns_; ++column) {
+          corners_.push_back(image * image_size() + (row * width_ + column) * stride * channels_);
+        }
+      }
+    }
+    for (Index i = 0; i < kernel; ++i) {
+      for (Index j = 0; j < kernel * channels_; ++j) taps_.push_back(i * width_ * channels_ + j);
+    }
+  }
 
   template <typename Body>
   void in_pieces(Range images, const Body& body) const {
@@ -129,10 +155,16 @@ class Convolver : Convolution {
   }
 
   // `sums` holds the weight's gradient, and then the bias's.
-  void add_to_params(const Matrix& x, const Matrix& delta, float* sums) const {
+  void add_to_params(Index lane, Range images, const Matrix& delta, float* sums) const {
     float* own = borrow<float>(Use::kOuter, (depth_ + 1) * filters_);
-    const Matrix transposed = {x.data, x.columns, x.rows, x.stride, true};
-    multiply_either_way({transposed, delta, {own, depth_, filters_, filters_}, {}, bfloat16});
+    const Output to = {own, depth_, filters_, filters_};
+    if (in_place()) {
+      const float* x = first_of(lane, images);
+      arithmetic().multiply_gathered({x, taps_.data(), corners_.data(), delta, to});
+    } else {
+      const Matrix x = patches(lane, images);
+      multiply_either_way({{x.data, x.columns, x.rows, x.stride, true}, delta, to, {}, bfloat16});
+    }
     arithmetic().sum_rows(delta, nullptr, own + depth_ * filters_);
     add(own, (depth_ + 1) * filters_, sums);
   }
@@ -151,6 +183,8 @@ class Convolver : Convolution {
   Index images_, height_, width_, channels_;
   Index rows_, columns_, filters_;
   Index depth_, at_once_;  // The numbers in a patch, and the images in a piece.
+  // The offsets of each patch from a piece's start, and of each number from its patch's corner.
+  std::vector<Index> corners_, taps_;
 };
 
 }  // namespace

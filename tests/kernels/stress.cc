@@ -207,11 +207,12 @@ struct Network {
 };
 
 // Both passes of a convolution of any shape, in one lane or two.
-void check_convolution(bool bfloat16) {
-  const Index kernel = 1 + below(5), stride = 1 + below(4), padding = below(kernel);
+void check_convolution(bool bfloat16, bool in_place) {
+  const Index kernel = 1 + below(5), stride = 1 + below(4), padding = in_place ? 0 : below(kernel);
   const Convolution layer = {kernel, stride, padding, Activation::kRelu, bfloat16};
   const Index lanes = 1 + below(2), images = 1 + below(20), channels = 1 + below(5);
-  const Index height = kernel + below(9), width = kernel + below(9), filters = 1 + below(20);
+  const Index height = kernel + below(9), width = kernel + below(9);
+  const Index filters = in_place ? kGatheredUnit * (1 + below(5)) : 1 + below(20);
   const auto outputs = [&](Index side) { return (side + 2 * padding - kernel) / stride + 1; };
   List given, gradient;
   given.add({lanes, images, height, width, channels}, 60);
@@ -295,7 +296,7 @@ int main() {
     on_every_path(network.stack.bfloat16, [&] { return network.train(); });
     for (int j = 0; j < 4; ++j) network.check_refusal();
   }
-  for (int i = 0; i < 12; ++i) check_convolution(i % 6 == 0);
+  for (int i = 0; i < 16; ++i) check_convolution(i % 6 == 0, i % 3 == 1);
   choose_instruction_set(instruction_sets()[0]->name);
   check_two_callers();
   check_mailbox();

@@ -10,6 +10,12 @@ from trimtab.kernels.convolution import Convolution
 
 CASES = {
     "Atari's first": ((3, 84, 84, 4), 16, Convolution(8, 4, 0, True, False)),
+    "read in place, in tiles of every width": (
+        (7, 11, 13, 3),
+        112,
+        Convolution(3, 1, 0, False, False),
+    ),
+    "read in place, with runs and a rest": ((40, 7, 7, 11), 16, Convolution(3, 2, 0, True, False)),
     "more images than parts": ((37, 9, 9, 5), 7, Convolution(3, 1, 0, True, False)),
     "padded, with a rest": ((2, 10, 7, 3), 33, Convolution(3, 2, 1, False, False)),
     "a kernel wider than the image": ((1, 2, 3, 1), 1, Convolution(5, 3, 2, True, False)),
