@@ -96,6 +96,20 @@ def test_workers_and_vector_environments_give_the_same_transitions_as_a_loop():
     assert_same(transitions(Counter), transitions(VECTORS["sync SameStep"]))
 
 
+@pytest.mark.parametrize("width", [1_000, 300_000])
+def test_a_worker_gives_the_same_observations_whether_or_not_they_fit_its_shared_memory(width):
+    def wide():
+        space = gym.spaces.Box(-np.inf, np.inf, (width,))
+        widen = lambda seen: np.arange(width, dtype=np.float32) + seen.sum()  # noqa: E731
+        return gym.wrappers.TransformObservation(Counter(), widen, space)
+
+    def transitions(**settings):
+        with collecting(wide, size=1, **settings) as collector:
+            return collect(collector, 3)
+
+    assert_same(transitions(num_workers=1), transitions())
+
+
 def test_runs_share_no_environment_seeds():
     seeds = []
 

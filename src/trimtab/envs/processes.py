@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 import sys
 import time
 import types
@@ -15,6 +16,8 @@ from trimtab.envs.serving import Reply, Request, Served
 from trimtab.errors import EnvError
 from trimtab.orphans import exit_with_parent
 
+_SHARED_BYTES, _SIZE_BYTES = 2**20, 4  # Every pickled reply is longer than a size.
+
 
 class WorkerDied(EnvError):
     pass
@@ -27,6 +30,7 @@ class Processes:
         self._started = False
         self._pipes: dict[int, Connection] = {}
         self._processes: dict[int, Any] = {}
+        self._shared: dict[int, Any] = {}
 
     def start(self, recipes: Sequence[bytes]) -> dict[int, Reply]:
         return serving.unpickled(self.launch(dict(enumerate(recipes))))
@@ -41,7 +45,8 @@ class Processes:
         script = contextlib.nullcontext if self._needs_script else _script_hidden
         for worker, recipe in recipes.items():
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, recipe, self._name))
+            self._shared[worker] = shared = context.RawArray("B", _SHARED_BYTES)
+            process = context.Process(target=_serve, args=(theirs, shared, recipe, self._name))
             with script(), signals.blocked():
                 process.start()
             theirs.close()
@@ -63,7 +68,7 @@ class Processes:
     def _receive(self, worker: int, timeout: float) -> bytes:
         try:
             if self._pipes[worker].poll(timeout):
-                return self._pipes[worker].recv_bytes()
+                return _take(self._pipes[worker], self._shared[worker])
         except (EOFError, OSError):
             raise self._died(worker) from None
         self._processes[worker].kill()
@@ -97,10 +102,34 @@ def _script_hidden() -> Iterator[None]:
         sys.modules["__main__"] = script
 
 
-def _serve(pipe: Connection, recipe: bytes, name: str) -> None:
+def _tune_process() -> None:
+    # A batch process that wakes does not take the core from the parent, which has yet to send the
+    # other workers their requests. Only Linux has the policy.
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    # Once it has freed a block this large, glibc stops returning smaller ones to the system. Each
+    # step's images would otherwise be copied into fresh pages, at a fault for every page.
+    bytes(2**24)
+
+
+def _give(pipe: Connection, shared: Any, reply: bytes) -> None:
+    """A pipe is slow for images, so it carries only the size of a reply that fits in `shared`."""
+    if len(reply) <= len(shared):
+        memoryview(shared).cast("B")[: len(reply)] = reply
+        reply = len(reply).to_bytes(_SIZE_BYTES)
+    pipe.send_bytes(reply)
+
+
+def _take(pipe: Connection, shared: Any) -> bytes:
+    sent = pipe.recv_bytes()
+    return bytes(memoryview(shared)[: int.from_bytes(sent)]) if len(sent) == _SIZE_BYTES else sent
+
+
+def _serve(pipe: Connection, shared: Any, recipe: bytes, name: str) -> None:
     signals.ignore()
     exit_with_parent(grace=1)  # An environment that does not hang gets to close.
+    _tune_process()
     with contextlib.closing(Served(name)) as served, contextlib.suppress(EOFError, OSError):
-        pipe.send_bytes(served.start(recipe))
+        _give(pipe, shared, served.start(recipe))
         while True:  # Until the parent closes the pipe.
-            pipe.send_bytes(served.answer(pipe.recv_bytes()))
+            _give(pipe, shared, served.answer(pipe.recv_bytes()))
