@@ -62,7 +62,9 @@ class DiscreteReference(Reference):
         return (pi * q).sum(1) + self.alpha * stats.entropy(pi, axis=1)
 
     def soft_value(self, actor, critics, s):
-        return self.expected(actor, critics, s, NEXT if s is self.s2 else NOW)
+        mask = NEXT if s is self.s2 else NOW
+        aim = self.c.entropy_share * np.log(np.float64(mask.sum(1))) * (self.c.entropy == "learned")
+        return self.expected(actor, critics, s, mask) - self.alpha * aim
 
     def targets(self):
         if self.c.policy != "greedy":

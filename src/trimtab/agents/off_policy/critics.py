@@ -60,6 +60,7 @@ def _soft_value(
 
     outputs, _ = model.actor_outputs(actor, seen)
     value, log_prob = model.actor.expected_value(outputs, q, policy_key)
+    log_prob = model.centered(log_prob, seen)
     return losses.soft_value(value, log_prob, model.alpha(weights)) if model.soft else value
 
 

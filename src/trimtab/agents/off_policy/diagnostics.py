@@ -72,4 +72,5 @@ def valued_policy(
     actions, log_prob = model.sample(
         model.acting(weights)[0], seen, backend.key(seed, Stream.DIAGNOSTICS)
     )
+    log_prob = model.centered(log_prob, seen)
     return actions, -model.alpha(weights) * model.soft * log_prob / model.reward_factor(weights)

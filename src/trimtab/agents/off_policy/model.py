@@ -164,6 +164,16 @@ class Model:
         everything = jnp.ones((len(seen.inputs.vector), self.choices), jnp.uint8)
         return everything if seen.mask is None else seen.mask
 
+    def discrete_target_entropy(self, seen: Seen) -> Array:
+        """The entropy [B] that a learned α aims for."""
+        return self.config.entropy_share * jnp.log(self.allowed(seen).sum(1, jnp.float32))
+
+    def centered(self, log_prob: Array, seen: Seen) -> Array:
+        """log π for the critics' entropy bonus. A discrete entropy is never negative, so all of it
+        would reward merely staying alive. With a learned α, only its excess over the aim counts."""
+        centers = self.choices and self.config.entropy == "learned"
+        return log_prob + self.discrete_target_entropy(seen) if centers else log_prob
+
     def epsilon_greedy(self, actor: Net, seen: Seen, epsilon: Array, key: Array) -> Array:
         best = self.mode(actor, seen)[:, 0]
         chances, shares = jax.random.uniform(key, (2, len(best)), jnp.float32)

@@ -155,7 +155,7 @@ def update_temperature(
         target, learning_rate = target + pace * config.extra_entropy, config.alpha_lr
     target *= model.spaces.action.size
     if model.choices:
-        target = config.entropy_share * jnp.log(model.allowed(seen).sum(1, jnp.float32)).mean()
+        target = model.discrete_target_entropy(seen).mean()
     gradient = jax.grad(losses.temperature_loss)(log_alpha, log_prob, target)
     log_alpha, adam = optimizers.descend(
         model, log_alpha, gradient, state.alpha_adam, learning_rate
