@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -121,6 +122,13 @@ def test_a_preset_takes_its_values_for_atari_unless_they_are_contradicted(env, s
     (job,) = design.read_jobs(study, {}, {})
     assert job.config == first_weights.prepare("ppo", settings, None, None, env)[0]
     assert job.config.shared_network == shared and job.config == job.config.replace(**settings)
+
+
+@pytest.mark.parametrize(("agent", "steps"), [("ppo", 10_000_000), ("paac-nips", 1_000_000)])
+def test_only_a_preset_that_adapts_to_atari_has_a_longer_default_budget(agent, steps, tmp_path):
+    small = dict(num_envs=1, num_workers=0, eval_every=0, log_every=1, progress=False)
+    trimtab.train(agent, "ALE/Pong-v5", out=tmp_path, callback=lambda event: event.stop(), **small)
+    assert json.loads((tmp_path / "run.json").read_text())["steps"] == steps
 
 
 def test_a_study_that_began_without_those_values_goes_on_without_them():

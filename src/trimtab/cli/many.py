@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import trimtab
 from trimtab import console
 from trimtab.cli import parser, setting_flags
+from trimtab.config.atari import default_steps
 from trimtab.config.budget import BUDGET, UNLIMITED, as_duration, describe_budget, parse_budget
 from trimtab.config.common import Config
 from trimtab.config.file import read_toml
@@ -35,7 +36,8 @@ def train_seeds(arguments: Namespace, config: Config, options: dict[str, Any]) -
         flag = next(iter(parser.given(arguments, *PLACEMENT)))
         raise UsageError(f"--{flag} goes with --seeds.")
     seeds = design.seed_list(options.pop("seeds"), options.pop("seed", 0))
-    steps, seconds = parse_budget(options.pop("steps", None), options.pop("time", None))
+    budget = options.pop("steps", None), options.pop("time", None)
+    steps, seconds = parse_budget(*budget, default_steps(config, arguments.env))
     design.check_environment(arguments.env, options)
     if arguments.init_from:
         if not as_path(arguments.init_from).exists():

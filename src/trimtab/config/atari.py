@@ -5,10 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from trimtab.config.budget import DEFAULT_STEPS
+from trimtab.config.common import Config
 from trimtab.config.fields import Default
 from trimtab.config.presets import PRESETS, preset
 from trimtab.errors import UsageError
 
+ATARI_STEPS = 10_000_000  # As in the PPO paper.
 _GAME = re.compile(r"(^|:)(ALE/|\w+NoFrameskip-v\d)")
 _PAAC = PRESETS["paac-nips"].changes
 _NETWORK = (
@@ -81,10 +84,20 @@ ON_ATARI: dict[str, dict[str, Any]] = {
 }
 
 
+def _is_game(env: Any) -> bool:
+    return isinstance(env, str) and bool(_GAME.search(env.strip()))
+
+
+def default_steps(config: Config, env: Any) -> int:
+    """The length of a run that is given no budget. Most games have barely begun at a million."""
+    adapted = config.name in ON_ATARI and config.atari_preprocessing and _is_game(env)
+    return ATARI_STEPS if adapted else DEFAULT_STEPS
+
+
 def preset_for(agent: str, env: Any, settings: Mapping[str, Any]) -> Any:
     """The preset, with its Atari values on an Atari game unless the settings conflict with them."""
     plain = preset(agent)
-    if isinstance(env, str) and _GAME.search(env.strip()) and plain.name in ON_ATARI:
+    if _is_game(env) and plain.name in ON_ATARI:
         with contextlib.suppress(UsageError):
             for_atari = plain.replace(**ON_ATARI[plain.name])
             if for_atari.replace(**settings).atari_preprocessing:

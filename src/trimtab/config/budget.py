@@ -50,11 +50,11 @@ def parse_time(value: Any) -> float:
     return seconds
 
 
-def parse_budget(steps: Any, time: Any) -> tuple[int, float | None]:
+def parse_budget(steps: Any, time: Any, default: int = DEFAULT_STEPS) -> tuple[int, float | None]:
     """Return the steps and the seconds. Either argument is None if the user left it out."""
     seconds = None if time is None else parse_time(time)
     if steps is None:
-        return UNLIMITED if seconds else DEFAULT_STEPS, seconds
+        return UNLIMITED if seconds else default, seconds
     return parse("steps", steps, least=1), seconds
 
 

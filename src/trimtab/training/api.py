@@ -42,7 +42,7 @@ def train(
         agent: A preset's name or a config.
         env: A Gymnasium id, "package.module:name", or a function that returns a new environment.
         steps: The number of agent decisions, summed over environments. The default is a million,
-            or no limit if there is a `time`.
+            ten million where a preset takes its Atari settings, or no limit if there is a `time`.
         time: Seconds, or a duration such as "90s" or "1h30m". The run ends by then, with its last
             evaluation and save. With `steps` too, it ends at whichever comes first.
         seed: The seed of everything random in the run.

@@ -7,6 +7,7 @@ from typing import Any
 
 from trimtab import gpus
 from trimtab.agents.policy import Policy
+from trimtab.config.atari import default_steps
 from trimtab.config.budget import as_duration, has_used, parse_budget
 from trimtab.config.common import RESUME_SETTINGS, Config
 from trimtab.config.fields import Balanced, Default, parse
@@ -42,8 +43,9 @@ def start(
     init_from: Policy | str | os.PathLike[str] | None,
     options: Options,
 ) -> Run:
-    (steps, seconds), seed = parse_budget(*budget), parse("seed", seed, least=0, most=MAX_SEED)
+    seed = parse("seed", seed, least=0, most=MAX_SEED)
     config, policy = first_weights.prepare(agent, settings, init_from, options.network, options.env)
+    steps, seconds = parse_budget(*budget, default_steps(config, options.env))
     folder = None if out is None else RunFolder(out)
     if folder:
         ownership.check_free(folder, overwrite)
