@@ -93,7 +93,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--steps",
         metavar="N",
-        help="such as 200k or 1e6 (default: 1M; 10M where a preset has Atari settings; with --time no limit)",
+        help="such as 200k or 1e6 (default: 1M, 10M with Atari settings, or with --time no limit)",
     )
     parser.add_argument("--time", metavar="TIME", help="end by then, such as 90s, 5m or 1h30m")
     parser.add_argument("--seed", metavar="N", help="(default: 0)")
