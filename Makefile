@@ -48,7 +48,7 @@ draw = $(BIN)/trimtab report benchmarks/results/$(1).csv --out runs/figures/$(1)
 figures: $(VENV)/.plots
 	$(call draw,suite,HalfCheetah-v5-returns)
 	$(call draw,suite,Walker2d-v5-returns,_walker)
-	$(call draw,breakout,ALE-Breakout-v5-returns)
+	$(call draw,pong,ALE-Pong-v5-returns)
 	$(call draw,td3_half_cheetah,HalfCheetah-v5-returns)
 	$(call draw,half_cheetah,HalfCheetah-v5-returns)
 	$(call draw,value_bias,Hopper-v5-value_bias)
