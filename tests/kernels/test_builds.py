@@ -10,8 +10,8 @@ import pytest
 
 pytestmark = pytest.mark.kernels
 SOURCE = Path(__file__).parents[2] / "kernels"
-# What stress.cc prints on every processor. It changes only with the order of a sum.
-DIGEST = "9cd271a2"
+# What stress.cc prints on every processor. It changes only with its cases or the order of a sum.
+DIGEST = "80fd9306"
 # The emulated set has their shapes, and runs on any x86 processor.
 NO_AVX512 = ["-Dcompiles_avx512=OFF", "-Dcompiles_avx512_bf16=OFF"]
 ARM = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
