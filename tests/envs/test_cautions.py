@@ -197,3 +197,17 @@ class Shuffler(Constant):
 @pytest.mark.parametrize(("env", "workers"), [(Gambler, 0), (Shuffler, 0), (Gambler, 1)])
 def test_a_global_generator_gets_a_warning(env, workers):
     only_warning("self.np_random", lambda: train("ppo", env, 16, num_workers=workers, **WATCHED))
+
+
+class LateGambler(Constant):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 30:
+            random.random()
+        return super().step(action)
+
+
+def test_a_worker_notices_one_draw_between_two_of_its_looks():
+    only_warning("self.np_random", lambda: train("ppo", LateGambler, 64, num_workers=1))

@@ -16,6 +16,7 @@ T = TypeVar("T")
 _WATCHED_CALLS = 500
 _BLACK_CALLS = 20  # A game may open on a still screen, but not for long on a black one.
 _FEWEST_CALLS = 5
+_WORKER_PERIOD = 20  # A look at the global generators costs more than the rest of a cheap step.
 
 
 class Caution(StrEnum):
@@ -69,8 +70,10 @@ class Watched:
     """Watches the environments' first calls, and adds any cautions it finds to their traits."""
 
     def __init__(self, envs: Envs, report: Callable[[set[str], str], None] | None):
+        """`report` is None in a worker, whose parent reports for it."""
         self._envs, self.traits, self._report = envs, envs.traits, report
         self._calls = 0
+        self._generators: tuple[Any, ...] = ()
         # Frames are checked in the process that receives all of them, not in each worker.
         images = [part.name for part in self.traits.spaces.parts if part.kind == "image"]
         self._still: dict[str, np.ndarray | None] = dict.fromkeys(images if report else ())
@@ -103,12 +106,21 @@ class Watched:
         if self._calls > _WATCHED_CALLS:
             return method(*arguments)
         self._calls += 1
-        before = _global_generators()
-        result = method(*arguments)
-        if _global_generators() != before:
-            self.traits.cautions.add(Caution.GLOBAL_RANDOM)
+        # Environments in workers are watched there.
+        is_here = bool(self.traits.objects)
+        result = self._watch_generators(method, *arguments) if is_here else method(*arguments)
         if self._report:
             self._report(self.traits.cautions, self.traits.name)
+        return result
+
+    def _watch_generators(self, method: Callable[..., T], *arguments: Any) -> T:
+        """A worker runs nothing but its environments, so a look there covers all earlier calls."""
+        if self._report or self._calls == 1:
+            self._generators = _global_generators()
+        result = method(*arguments)
+        is_due = self._report or self._calls < _WORKER_PERIOD or self._calls % _WORKER_PERIOD == 0
+        if is_due and _global_generators() != self._generators:
+            self.traits.cautions.add(Caution.GLOBAL_RANDOM)
         return result
 
     def conclude(self) -> None:
