@@ -38,14 +38,22 @@ class Case(NamedTuple):
         return f"{self.agent} on {self.env} after {self.updates:,} updates"
 
 
+def _setting(agent: str, name: str) -> Any:
+    return getattr(trimtab.preset(agent), name, None)
+
+
 def _untrained(agent: str) -> Case:
-    return Case(agent, "ALE/Pong-v5" if agent.startswith("paac-") else CHEETAH)
+    """The preset on a task of the kind that it is for."""
+    if agent.endswith(("-nips", "-nature")):
+        return Case(agent, "ALE/Pong-v5")
+    return Case(agent, "LunarLander-v3" if _setting(agent, "policy") == "greedy" else CHEETAH)
 
 
 _MAIN = [Case(name) for name in ("sprint", "td3", "sac", "td3-paper")]
 SUITES = {
     "trained": [case._replace(updates=20_000) for case in _MAIN],
-    "untrained": [_untrained(agent) for agent in PRESETS],
+    # An offline preset cannot start without a dataset.
+    "untrained": [_untrained(agent) for agent in PRESETS if not _setting(agent, "offline")],
     "humanoid": [case._replace(env="Humanoid-v5") for case in (*_MAIN, Case("ppo"))],
 }
 

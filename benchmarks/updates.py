@@ -31,7 +31,8 @@ def train(config: Any, env: str, updates: int, out: Path) -> None:
         steps, length = 1, 10**6
     else:
         # As counts of our own, which the run's length does not shorten.
-        starts = 32 if config.pixels else int(config.learning_starts)  # Rendering is slow.
+        images = config.pixels or env.startswith("ALE/")  # They are slow to collect.
+        starts = 32 if images else int(config.learning_starts)
         config = config.replace(
             learning_starts=starts, random_steps=int(config.random_steps), diagnostics_every=0
         )
