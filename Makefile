@@ -71,6 +71,7 @@ figures: $(VENV)/.plots
 	$(call draw,td3_table,InvertedPendulum-v5-returns,_pendulum)
 	$(call draw,td3_table,InvertedDoublePendulum-v5-returns,_double_pendulum)
 	$(call draw,ddpg_pixels,InvertedPendulum-v5-returns)
+	$(call draw,td3_vs_sac,Hopper-v5-returns)
 	$(call draw,half_cheetah,HalfCheetah-v5-returns)
 	$(call draw,value_bias,Hopper-v5-value_bias)
 	$(call draw,variance_collapse,HalfCheetah-v5-policy_sigma)
