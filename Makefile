@@ -83,6 +83,14 @@ $(VENV)/.core: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(addprefix $(VENV)/.,test test-slow lint docs benchmark plots video): $(VENV)/.%: pyproject.toml $(KERNELS) | $(BIN)/python
+$(addprefix $(VENV)/.,lint docs plots video): $(VENV)/.%: pyproject.toml $(KERNELS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+# These have Box2D and dm_control, which need steps of their own. docs/environments.md says why.
+$(addprefix $(VENV)/.,test test-slow benchmark): $(VENV)/.%: pyproject.toml $(KERNELS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet setuptools swig
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation "gymnasium[box2d]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-deps dm-control
 	touch $@

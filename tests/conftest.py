@@ -1,5 +1,4 @@
 import gc
-import importlib.metadata
 import os
 import signal
 import tempfile
@@ -19,8 +18,6 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["PJRT_NPROC"] = "1"
     flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
     flags += " --xla_cpu_parallel_codegen_split_count=1"
-    if importlib.metadata.version("jaxlib").startswith("0.10."):
-        flags += " --xla_cpu_use_fusion_emitters=false"
     os.environ["XLA_FLAGS"] = flags
     os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
     gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and collecting them is slow.

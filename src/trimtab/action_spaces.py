@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -193,7 +193,7 @@ class ActionTree:
         )
 
 
-Actions: TypeAlias = ActionBox | ActionGrid | ActionTree
+type Actions = ActionBox | ActionGrid | ActionTree
 
 
 def leaves(space: Actions, path: Path = ()) -> Iterator[tuple[Path, ActionBox | ActionGrid]]:

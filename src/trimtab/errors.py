@@ -65,7 +65,9 @@ def suggest(word: str, valid: Iterable[str]) -> str:
 
 def install_command(extra: str) -> str:
     """The pip command that adds an extra to the installed Trimtab, wherever that came from."""
-    return f'pip install "trimtab[{extra}]"'
+    # pyproject.toml says why that extra leaves dm_control itself out.
+    then = " && pip install --no-deps dm-control" if extra == "dm-control" else ""
+    return f'pip install "trimtab[{extra}]"{then}'
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -125,6 +125,9 @@ def test_a_missing_extra_is_named_with_its_install_command(finished, monkeypatch
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert main(["export", str(finished.path), "policy.onnx"]) == 2
     assert 'pip install "trimtab[onnx]"' in capsys.readouterr().err
+    monkeypatch.setitem(sys.modules, "dm_control", None)
+    assert main(["eval", str(finished.path), "--env", "dm_control/cartpole-swingup-v0"]) == 2
+    assert "pip install --no-deps dm-control" in capsys.readouterr().err
 
 
 def test_agents_lists_all_and_prints_one_as_a_settings_file(capsys, tmp_path):

@@ -102,11 +102,11 @@ def test_a_video_although_mujoco_was_imported_first(tmp_path):
         assert gif.n_frames == 6 and np.array(gif.convert("RGB")).max() > 100
 
 
-def test_dm_control_needs_no_opengl_driver():
+def test_dm_control_needs_no_opengl_driver_and_is_silent_here_and_in_a_worker():
     code = "import trimtab; trimtab.train('ppo', 'dm_control/cartpole-swingup-v0', 4, hidden=[2], "
-    code += "eval_every=0, progress=False)"
+    code += "eval_every=0, progress=False, num_workers=1)"
     ran = without_display("-c", code, __EGL_VENDOR_LIBRARY_FILENAMES="/nonexistent")
-    assert (ran.returncode, ran.stderr) == (0, "")
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")
 
 
 @pytest.mark.filterwarnings("ignore:.*precision lowered")

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from trimtab.networks.interface import NetworkFactory
 from trimtab.networks.roles import Networks
 from trimtab.spaces import Spaces
 from trimtab.types import Array, Metrics, Observations, Transitions
-
-T = TypeVar("T")
 
 
 class State(NamedTuple):
@@ -89,7 +87,7 @@ def numbers_of(config: Config) -> np.ndarray:
     return np.array(list(config._numbers().values()), np.float32)
 
 
-def with_numbers(model: T, numbers: Array) -> T:
+def with_numbers[T](model: T, numbers: Array) -> T:
     """A copy of the model whose config holds these traced values as its numeric settings."""
     traced: Any = copy.copy(model)
     values = dict(zip(traced.config._numbers(), numbers, strict=True))
@@ -97,7 +95,7 @@ def with_numbers(model: T, numbers: Array) -> T:
     return traced
 
 
-def shared(
+def shared[T](
     build: Callable[[Config, Spaces, NetworkFactory | None], T],
 ) -> Callable[[Config, Spaces, NetworkFactory | None], T]:
     """Cache `build`, so that runs that differ only in numeric settings share compiled functions.

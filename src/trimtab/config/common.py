@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 from trimtab import metrics
 from trimtab.action_spaces import Actions
@@ -270,10 +270,7 @@ class Config:
         return cls(name=name).replace(**settings)
 
 
-ConfigT = TypeVar("ConfigT", bound=Config)
-
-
-def cap_defaults(config: ConfigT, **caps: int) -> ConfigT:
+def cap_defaults[C: Config](config: C, **caps: int) -> C:
     """Lower counts to their caps, except those that the user set."""
     counts = {name: getattr(config, name) for name in caps}
     return config.replace(

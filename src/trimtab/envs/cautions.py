@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from trimtab.envs.goals import Answer, Question
 from trimtab.errors import warn
 from trimtab.types import Observations
 
-T = TypeVar("T")
 _WATCHED_CALLS = 500
 _BLACK_CALLS = 20  # A game may open on a still screen, but not for long on a black one.
 _FEWEST_CALLS = 5
@@ -102,7 +101,7 @@ class Watched:
     def judge(self, index: int, question: Question) -> Answer:
         return self._envs.judge(index, question)
 
-    def _call(self, method: Callable[..., T], *arguments: Any) -> T:
+    def _call[T](self, method: Callable[..., T], *arguments: Any) -> T:
         if self._calls > _WATCHED_CALLS:
             return method(*arguments)
         self._calls += 1
@@ -113,7 +112,7 @@ class Watched:
             self._report(self.traits.cautions, self.traits.name)
         return result
 
-    def _watch_generators(self, method: Callable[..., T], *arguments: Any) -> T:
+    def _watch_generators[T](self, method: Callable[..., T], *arguments: Any) -> T:
         """A worker runs nothing but its environments, so a look there covers all earlier calls."""
         if self._report or self._calls == 1:
             self._generators = _global_generators()

@@ -18,7 +18,8 @@ class _Tap:
     """Stands in for a `step`, and adds up the rewards that pass."""
 
     def __init__(self, step: Any):
-        self._step, self._total = step, 0.0
+        self._step = step
+        self._total: float | np.ndarray = 0.0
 
     def __call__(self, action: Any) -> Any:
         result = self._step(action)

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from trimtab.config.common import Config, ConfigT, cap_defaults
+from trimtab.config.common import Config, cap_defaults
 from trimtab.envs.atari import is_game
 from trimtab.envs.batch import Envs
 from trimtab.envs.local import LocalEnvs, make_one
@@ -21,7 +21,7 @@ from trimtab.limits import available_cores
 _NO_TIMEOUT = 1e6
 
 
-def fit_workers(config: ConfigT, source: Source) -> ConfigT:
+def fit_workers[C: Config](config: C, source: Source) -> C:
     """A preset's workers are for Atari: cap them at the core count, and give other tasks none."""
     cores = available_cores()
     return cap_defaults(config, num_workers=cores if cores > 1 and is_game(source.spec) else 0)

@@ -1,5 +1,6 @@
 """Turns the user's id, function or instance into a way of making the environment."""
 
+import contextlib
 import importlib
 import inspect
 import os
@@ -34,6 +35,10 @@ class Source:
     def __post_init__(self) -> None:
         # Store the arguments now, since an environment may change them later.
         object.__setattr__(self, "_stored", arguments.stored(self.kwargs))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle calls `_blank` before it reads the fields, whose spec would import dm_control."""
+        return _blank, (self.spec.namespace if self.spec else None,), vars(self)
 
     def record(self) -> dict[str, Any]:
         """What a run stores in order to find the environment again."""
@@ -78,6 +83,21 @@ class Source:
                 if f"unexpected keyword argument {key!r}" in str(error):
                     raise UsageError(f"{self.name} takes no argument {key!r}.") from error
             raise
+
+
+def _blank(namespace: str | None) -> Source:
+    if namespace == "dm_control":
+        _import_dm_control()
+    return object.__new__(Source)
+
+
+def _import_dm_control() -> None:
+    """Left alone, dm_control turns on every DeprecationWarning, and Shimmy prints a line about
+    the locomotion tasks if labmaze is missing."""
+    rendering.choose_renderer()
+    with quirks.quietly(), contextlib.redirect_stdout(None):
+        import_extra("dm_control", "dm-control")
+        import_extra("shimmy", "dm-control")
 
 
 def resolve(env: Any, kwargs: Mapping[str, Any] | None = None) -> Source:
@@ -140,10 +160,7 @@ def _by_name(name: str, kwargs: dict[str, Any]) -> Source:
             raise UsageError(f"EnvPool has no environment {task!r}.{suggest(task, tasks)}")
         return Source(name, True, kwargs, pool=task)
     if env_id.startswith("dm_control/"):
-        rendering.choose_renderer()
-        with quirks.quietly():
-            import_extra("dm_control", "dm-control")
-            import_extra("shimmy", "dm-control")
+        _import_dm_control()
     if env_id not in gym.registry and (env_id.upper().startswith("ALE/") or "Frameskip" in env_id):
         import_extra("ale_py", "atari")
     if env_id not in gym.registry:

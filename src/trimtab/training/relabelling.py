@@ -113,7 +113,7 @@ class Relabeller:
     def _relabel(self, config: OffPolicyConfig, env: int) -> None:
         achieved, desired, rewards, ended, infos = zip(*self._open[env], strict=True)
         size, goals = len(infos), np.array([*achieved, *desired])
-        rng = np.random.default_rng([self.seed, Stream.HINDSIGHT, env, self._counts[env]])
+        rng = np.random.default_rng([self.seed, Stream.HINDSIGHT, env, int(self._counts[env])])
         steps = np.arange(size)[:, None]
         ahead = rng.integers(size - steps, size=(size, config.hindsight_goals))
         window = (steps + np.arange(config.n_step)[None])[:, None]  # [T, 1, n]
