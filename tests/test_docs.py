@@ -1,4 +1,5 @@
 import importlib
+import itertools
 import json
 import re
 import shlex
@@ -91,10 +92,15 @@ def test_the_python_examples_run(run_examples):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Evaluation episodes")
 def test_the_commands_run(run_examples):
+    ends = itertools.count(320, 160)  # A resume with new settings needs steps that are left.
+
     def shrunk(words):
         more = {"train": SHRUNK, "study": f"{SHRUNK} --seeds 1 --agents td3"}
-        more |= {"resume": "--steps 320", "eval": "--episodes 1 --max-steps 5"}
+        more["resume"] = f"--steps {next(ends)}" if words[0] == "resume" else ""
+        more["eval"] = "--episodes 1 --max-steps 5"
         more["tune"] = f"{SHRUNK} --trials 2 --finalists 1 --seeds 2"
+        if "--recurrent" in words:
+            more["train"] += " --steps 1024"  # One rollout of that example.
         if "--render" in words:
             return
         fewer = ["--seeds", "2"] if words[0] == "train" and "--seeds" in words else []

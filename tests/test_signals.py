@@ -174,9 +174,15 @@ def test_a_hang_is_named_and_a_second_sigterm_ends_it(hang):
 def test_a_command_whose_environment_hangs_ends_at_the_second_sigterm(more, tmp_path):
     kwargs = json.dumps({"fault": "hang"}, separators=",:")
     words = f"train td3 tests.probes:Faulty --env-kwargs {kwargs} --hidden 4 --quiet {more} --out "
-    with start(words + str(tmp_path), stderr=subprocess.PIPE, text=True) as process:
-        wait_until(lambda: any(tmp_path.rglob("evaluations.csv")), process)
-        time.sleep(1)
+    with (
+        (tmp_path / "stdout.log").open("w") as log,
+        start(f"{words}{tmp_path}/run", stdout=log, stderr=subprocess.PIPE, text=True) as process,
+    ):
+        # A seed of a study prints to its own output.log.
+        wait_until(
+            lambda: any("hanging" in p.read_text() for p in tmp_path.rglob("*.log")), process
+        )
+        time.sleep(0.2)
         process.terminate()
         assert process.stderr.readline().startswith("Waiting for ")
         process.terminate()
@@ -200,5 +206,6 @@ def test_a_module_that_exits_as_it_is_imported_is_a_failure(tmp_path, monkeypatc
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:os.fork")  # The child only resets its signals before its exec.
 def test_signals_at_seeded_moments(tmp_path):
     assert [trial for trial in benchmark.run(tmp_path, 12, seed=1) if trial.fault] == []

@@ -116,7 +116,8 @@ def test_a_shrunk_built_in_study_runs_and_gives_a_report(name, tmp_path):
     settings = dict(eval_episodes=1, eval_max_steps=20)
     if name == "td3-value-bias":
         settings |= dict(value_bias_samples=2, diagnostics_every=200)
-    done = trimtab.study(name, tmp_path, envs=[first], seeds=1, steps=400, **settings)
+    steps = 800  # A multiple of every agent's number of environments, so that all runs end alike.
+    done = trimtab.study(name, tmp_path, envs=[first], seeds=1, steps=steps, **settings)
     assert {run.status for run in done.runs} == {"finished"}
     page = trimtab.report(done, out=tmp_path / "report.html").read_text(encoding="utf-8")
     assert all(f"<td>{run.agent}</td>" in page for run in done.runs)
